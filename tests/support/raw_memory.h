@@ -7,13 +7,10 @@
 
 #include <cstdint>
 
+#include "stowage/tests/support/byte_units.h"  // IWYU pragma: export
 #include "stowage/tests/support/test_driver.h"
 
 namespace stowage::test {
-
-inline constexpr uint64_t kKiB = uint64_t{1} << 10;
-inline constexpr uint64_t kMiB = uint64_t{1} << 20;
-inline constexpr uint64_t kGiB = uint64_t{1} << 30;
 
 // Owns a cuMemAlloc allocation. Destruction waits for all running work.
 class RawBuffer {
