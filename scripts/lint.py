@@ -21,16 +21,16 @@ PYTHON_TEST = re.compile(r".*_test\.py|test_.*\.py|conftest\.py")
 
 
 def list_files(paths: list[Path]) -> list[Path]:
-    """Expands each folder to the files under it that git does not ignore."""
-    files = []
-    for path in paths:
-        if path.is_dir():
-            listing = ["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard"]
-            names = subprocess.check_output(listing, cwd=path, text=True).split("\0")
-            files += [path / name for name in names if (path / name).is_file()]
-        else:
-            files.append(path)
-    return sorted({file.resolve() for file in files})
+    """Expands each folder to the files under it, leaving out links and what tools generate."""
+    generated = {ROOT / name for name in [".git", *(ROOT / ".bazelignore").read_text().split()]}
+    files, unread = set(), [path.resolve() for path in paths]
+    while unread:
+        path = unread.pop()
+        if path.is_file():
+            files.add(path)
+        elif path.is_dir():
+            unread += [e for e in path.iterdir() if not e.is_symlink() and e not in generated]
+    return sorted(files)
 
 
 def is_cpp(file: Path) -> bool:
