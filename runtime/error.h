@@ -56,12 +56,12 @@ std::ostream& operator<<(std::ostream& out, ErrorKind kind);
 
 }  // namespace stowage
 
-#define STOWAGE_RETURN_IF_ERROR(expression)                       \
-  do {                                                            \
-    absl::Status stowage_status = (expression);                   \
-    if (ABSL_PREDICT_FALSE(!stowage_status.ok())) {               \
-      return stowage_status;                                      \
-    }                                                             \
+#define STOWAGE_RETURN_IF_ERROR(expression)         \
+  do {                                              \
+    absl::Status stowage_status = (expression);     \
+    if (ABSL_PREDICT_FALSE(!stowage_status.ok())) { \
+      return stowage_status;                        \
+    }                                               \
   } while (false)
 
 #define STOWAGE_ASSIGN_OR_RETURN(target, expression) \

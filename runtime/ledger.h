@@ -1,0 +1,218 @@
+// The bookkeeping behind every ComputeStorage: which id has which memory, and
+// which frees wait for a flush.
+
+#ifndef STOWAGE_RUNTIME_LEDGER_H_
+#define STOWAGE_RUNTIME_LEDGER_H_
+
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "absl/base/optimization.h"
+#include "absl/container/flat_hash_map.h"
+#include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "stowage/runtime/buffer_table.h"
+#include "stowage/runtime/compute_storage.h"
+#include "stowage/runtime/id_registry.h"
+#include "stowage/runtime/pool/arena.h"
+#include "stowage/runtime/pool/lease.h"
+#include "stowage/runtime/pool/pool.h"
+
+namespace stowage {
+
+// Thread-safe, under its arena's lock. The Try methods are the hot path: they
+// handle the ordinary case or change nothing, and never build an error.
+class Ledger : public std::enable_shared_from_this<Ledger> {
+ public:
+  // Makes the lease for a buffer that has none yet.
+  using LeaseMaker =
+      absl::FunctionRef<std::shared_ptr<Lease>(const Allocation&)>;
+
+  static absl::StatusOr<std::shared_ptr<Ledger>> Open(
+      std::shared_ptr<Pool> pool, std::shared_ptr<Stream> stream, Reach reach,
+      uint64_t alignment);
+
+  // Frees every buffer. From then on their ids are foreign.
+  void Close();
+
+  const std::shared_ptr<Pool>& pool() const { return pool_; }
+  const std::shared_ptr<Arena>& arena() const { return arena_; }
+
+  bool TryAlloc(uint64_t size, StorageId& id);
+  absl::StatusOr<StorageHandle> Alloc(uint64_t size);
+  // Issues an id for memory from another arena.
+  StorageHandle Adopt(std::shared_ptr<Lease> lease);
+
+  // Leaves the binding's slot null. TryGet declines a buffer that is lent.
+  bool TryGet(const StorageHandle& handle, StorageResource& resource);
+  absl::StatusOr<StorageResource> Get(const StorageHandle& handle);
+
+  // Declines a buffer that work may have used, if `is_capturing()`.
+  template <typename IsCapturing>
+  bool TryDealloc(StorageId id, IsCapturing is_capturing);
+  // `stays_in_graph`: the buffer's arena is that of the capture in progress, so
+  // it can be used again there with no fence.
+  absl::Status Dealloc(StorageId id, bool stays_in_graph = false);
+
+  absl::Status Flush();
+
+  // The generation for a binding to a buffer that is not in this ledger.
+  uint64_t NewGeneration();
+  // Whether the binding's slot has not been handed out again, and whether its
+  // buffer is live or pending here.
+  struct BindingState {
+    bool has_slot;
+    bool has_buffer;
+  };
+  BindingState StateOf(const Binding& binding);
+
+  std::vector<StorageId> LiveIds();
+
+  // Why a buffer is shared, which decides what Share accepts.
+  enum class Purpose {
+    // A live buffer, to keep its memory.
+    kHoldLive,
+    // The same for a live or a pending one.
+    kHoldAny,
+    // A live buffer, for another stream. It is then lent.
+    kLend,
+  };
+  // Checks the handle as Get does.
+  absl::StatusOr<std::shared_ptr<Lease>> Share(const StorageHandle& handle,
+                                               Purpose purpose,
+                                               LeaseMaker make);
+  // Makes the buffer's Get ordinary again, if `returned()` under the lock.
+  void EndLending(StorageId id, absl::FunctionRef<bool()> returned);
+
+ private:
+  // The bits of Allocation::tag. Above them is the generation of the buffer's
+  // latest binding, as far as it fits.
+  static constexpr uint32_t kResolved = 1;
+  static constexpr uint32_t kLeased = 2;
+  static constexpr uint32_t kLent = 4;
+  static constexpr uint32_t kStaysInGraph = 8;
+  static constexpr int kFlagBits = 4;
+
+  struct PendingFree {
+    uint64_t id;
+    Allocation allocation;
+  };
+
+  Ledger(std::shared_ptr<Pool> pool, std::shared_ptr<Arena> arena);
+
+  // These need the lock.
+  StorageId Issue(const Allocation& allocation);
+  void ClaimIds();
+  StorageResource Bind(const StorageHandle& handle, Allocation& allocation);
+  void Defer(uint64_t id, const Allocation& allocation);
+  void ReleaseOldestPending();
+  void Release(const PendingFree& free);
+  void ReleaseLease(const PendingFree& free);
+  Allocation* FindPending(StorageId id);
+  absl::StatusOr<Allocation*> FindChecked(const StorageHandle& handle);
+  absl::Status IdError(StorageId id);
+
+  const std::shared_ptr<Arena> arena_;
+  uint64_t next_id_ = 0;
+  uint64_t next_generation_ = 0;
+  // Past kBindingRingSize entries, a heap with the oldest binding on top.
+  std::vector<PendingFree> pending_;
+  // How many of them are in heap order.
+  size_t heaped_ = 0;
+  BufferTable<0> buffers_;
+  absl::flat_hash_map<uint64_t, std::shared_ptr<Lease>> leases_;
+  std::vector<StorageId> id_blocks_;
+  const std::shared_ptr<Pool> pool_;
+};
+
+inline StorageId Ledger::Issue(const Allocation& allocation) {
+  const uint64_t id = next_id_++;
+  if (ABSL_PREDICT_FALSE(next_id_ % kIdsPerBlock == 0)) ClaimIds();
+  buffers_.Insert(id, allocation);
+  return {id};
+}
+
+[[gnu::always_inline]] inline bool Ledger::TryAlloc(uint64_t size,
+                                                    StorageId& id) {
+  Arena& arena = *arena_;
+  const BiasedLock::Guard guard(arena.lock());
+  Allocation allocation;
+  if (!guard.held() || !arena.TryAllocate(size, allocation)) return false;
+  id = Issue(allocation);
+  return true;
+}
+
+inline StorageResource Ledger::Bind(const StorageHandle& handle,
+                                    Allocation& allocation) {
+  const uint64_t generation = next_generation_++;
+  allocation.tag = static_cast<uint32_t>(generation << kFlagBits) |
+                   (allocation.tag & (kLeased | kLent)) | kResolved;
+  return {allocation.address + handle.offset,
+          handle.offset,
+          handle.size,
+          {nullptr, generation, handle.id}};
+}
+
+[[gnu::always_inline]] inline bool Ledger::TryGet(const StorageHandle& handle,
+                                                  StorageResource& resource) {
+  const BiasedLock::Guard guard(arena_->lock());
+  if (!guard.held()) return false;
+  Allocation* allocation = buffers_.Find(handle.id.value);
+  if (ABSL_PREDICT_FALSE(
+          allocation == nullptr || (allocation->tag & kLent) != 0 ||
+          !RangeFits(handle.offset, handle.size, allocation->size))) {
+    return false;
+  }
+  resource = Bind(handle, *allocation);
+  return true;
+}
+
+inline void Ledger::Defer(uint64_t id, const Allocation& allocation) {
+  pending_.push_back({id, allocation});
+  if (ABSL_PREDICT_FALSE(pending_.size() > kBindingRingSize)) {
+    ReleaseOldestPending();
+  }
+}
+
+template <typename IsCapturing>
+[[gnu::always_inline]] inline bool Ledger::TryDealloc(
+    StorageId id, IsCapturing is_capturing) {
+  Arena& arena = *arena_;
+  const BiasedLock::Guard guard(arena.lock());
+  if (!guard.held()) return false;
+  // Nearly every buffer has been resolved, so the question is asked first,
+  // while the buffer's entry is on its way from memory.
+  buffers_.Prefetch(id.value);
+  const uint32_t unusual = kLeased | (is_capturing() ? kResolved : 0);
+  return buffers_.TakeIf(id.value, [&](const Allocation& allocation) {
+    if (ABSL_PREDICT_FALSE((allocation.tag & unusual) != 0)) return false;
+    arena.Kill(allocation);
+    Defer(id.value, allocation);
+    return true;
+  });
+}
+
+[[gnu::always_inline]] inline void Ledger::Release(const PendingFree& free) {
+  if (ABSL_PREDICT_FALSE((free.allocation.tag & kLeased) != 0)) {
+    ReleaseLease(free);
+  } else {
+    arena_->Free(free.allocation);
+  }
+}
+
+[[gnu::always_inline]] inline absl::Status Ledger::Flush() {
+  Arena& arena = *arena_;
+  const BiasedLock::Guard guard(arena.lock());
+  if (!guard.held()) return absl::OkStatus();
+  for (const PendingFree& free : pending_) Release(free);
+  pending_.clear();
+  heaped_ = 0;
+  if (ABSL_PREDICT_FALSE(arena.NeedsUpkeep())) return pool_->Upkeep(arena);
+  return absl::OkStatus();
+}
+
+}  // namespace stowage
+
+#endif  // STOWAGE_RUNTIME_LEDGER_H_

@@ -1,0 +1,99 @@
+#include "stowage/runtime/pool/arena.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace stowage {
+namespace {
+
+// Sorts the ranges and joins those that touch.
+void Coalesce(std::vector<Range>& ranges) {
+  std::sort(ranges.begin(), ranges.end(),
+            [](Range a, Range b) { return a.begin < b.begin; });
+  size_t kept = 0;
+  for (const Range range : ranges) {
+    if (kept > 0 && range.begin <= ranges[kept - 1].end) {
+      ranges[kept - 1].end = std::max(ranges[kept - 1].end, range.end);
+    } else {
+      ranges[kept++] = range;
+    }
+  }
+  ranges.resize(kept);
+}
+
+// Takes the free stretches of at least `min_size` out of `heap`, but for what
+// lies in `keep`, which is coalesced.
+void RemoveFreeExcept(Heap& heap, uint64_t min_size,
+                      const std::vector<Range>& keep,
+                      std::vector<Range>& removed) {
+  std::vector<std::pair<BlockId, Range>> parts;
+  heap.ForEachFree(min_size, [&](BlockId id, Range free) {
+    auto kept = std::partition_point(
+        keep.begin(), keep.end(),
+        [&](Range range) { return range.end <= free.begin; });
+    while (!free.empty()) {
+      const Range skip = kept != keep.end() && kept->Overlaps(free)
+                             ? *kept++
+                             : Range{free.end, free.end};
+      const Range part{free.begin, skip.begin};
+      if (!part.empty() && part.size() >= min_size)
+        parts.emplace_back(id, part);
+      free.begin = skip.end;
+    }
+  });
+  for (const auto& [id, part] : parts) {
+    removed.push_back(heap.Remove(heap.Carve(id, part)));
+  }
+}
+
+}  // namespace
+
+Arena::Arena(std::shared_ptr<Stream> stream, Reach reach, uint64_t alignment,
+             PeakTracker& peak)
+    : alignment_(alignment), clock_(std::move(stream), reach), peak_(peak) {}
+
+Allocation Arena::Admit(uint64_t address, uint64_t size, BlockId block) {
+  Count(size, PaddedSize(size));
+  return {address, size, block};
+}
+
+Allocation Arena::AdmitStitched(uint64_t address, uint64_t size,
+                                std::vector<BlockId> pieces,
+                                std::shared_ptr<AliasUse> use) {
+  use->Begin();
+  stitches_.emplace(address, Stitch{std::move(pieces), std::move(use)});
+  return Admit(address, size, kNoBlock);
+}
+
+void Arena::FreeOutsideHeaps(uint64_t address, uint64_t padded) {
+  if (padded == 0) return;
+  const auto stitch = stitches_.extract(address);
+  if (stitch.empty()) {
+    loose_frees_.push_back({address, address + padded});
+    return;
+  }
+  for (const BlockId piece : stitch.mapped().pieces) {
+    if (clock_.logs_frees()) clock_.LogFree(large_.range(piece));
+    large_.Free(piece);
+  }
+  stitch.mapped().use->End(clock_.NextFence());
+}
+
+void Arena::AdoptUnfenced(Heap& heap, Range range) {
+  heap.Add(range);
+  if (clock_.logs_frees()) clock_.LogFree(range);
+}
+
+std::vector<Range> Arena::RemoveFenced(uint64_t min_size, bool small_too) {
+  std::vector<Range> removed;
+  std::vector<Range>& unfenced = clock_.unfenced();
+  Coalesce(unfenced);
+  RemoveFreeExcept(large_, min_size, unfenced, removed);
+  if (small_too) {
+    small_.EmptyCache();
+    RemoveFreeExcept(small_.heap(), min_size, unfenced, removed);
+  }
+  return removed;
+}
+
+}  // namespace stowage

@@ -1,0 +1,177 @@
+// The part of a pool that one stream allocates from without any shared lock.
+
+#ifndef STOWAGE_RUNTIME_POOL_ARENA_H_
+#define STOWAGE_RUNTIME_POOL_ARENA_H_
+
+#include <algorithm>
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "absl/base/optimization.h"
+#include "absl/container/flat_hash_map.h"
+#include "stowage/runtime/pool/alias_use.h"
+#include "stowage/runtime/pool/biased_lock.h"
+#include "stowage/runtime/pool/heap.h"
+#include "stowage/runtime/pool/small_heap.h"
+#include "stowage/runtime/pool/stream_clock.h"
+#include "stowage/runtime/pool/usage.h"
+
+namespace stowage {
+
+// Where one buffer lies, and what its user keeps about it.
+struct Allocation {
+  // 0 for a buffer of size 0.
+  uint64_t address = 0;
+  // As requested.
+  uint64_t size = 0;
+  // kNoBlock unless the buffer is one block of one of the arena's heaps.
+  BlockId block = kNoBlock;
+  // The arena does not look at this.
+  uint32_t tag = 0;
+};
+
+// Work on a stream runs in order, so whatever is free in an arena may be used
+// again on its stream at once. Other streams get it through the pool, behind a
+// fence.
+//
+// All methods but the const ones need lock(). Order: the pool's mutex, then
+// arenas' locks; only a holder of the former may take several of the latter.
+class alignas(64) Arena {
+ public:
+  Arena(std::shared_ptr<Stream> stream, Reach reach, uint64_t alignment,
+        PeakTracker& peak);
+
+  BiasedLock& lock() { return lock_; }
+  StreamClock& clock() { return clock_; }
+  const Usage& usage() const { return usage_; }
+  uint64_t alignment() const { return alignment_; }
+
+  // Both need a size of at most Heap::kMaxBlockSize.
+  bool IsSmall(uint64_t size) const {
+    return RoundUp(size, alignment_) < kSmallLimit;
+  }
+  uint64_t PaddedSize(uint64_t size) const {
+    const uint64_t aligned = RoundUp(size, alignment_);
+    return IsSmall(size) ? SmallHeap::ClassSize(aligned) : aligned;
+  }
+
+  // The hot path. False for size 0, and if only the pool can help.
+  bool TryAllocate(uint64_t size, Allocation& allocation);
+  // The buffer stops counting as live. Its memory is pending until Free.
+  void Kill(const Allocation& allocation) {
+    usage_.live.Subtract(allocation.size);
+  }
+  void Free(const Allocation& allocation);
+
+  // Whether a call that uses the stream should now run Pool::Upkeep.
+  bool NeedsUpkeep() const {
+    return !loose_frees_.empty() ||
+           (clock_.logs_frees() && clock_.TickIsDue(usage_.padded.get() == 0));
+  }
+
+  // The rest is for the pool.
+
+  Usage& usage() { return usage_; }
+  SmallHeap& small() { return small_; }
+  Heap& large() { return large_; }
+
+  // Counts a buffer that the pool has placed. With kNoBlock it is loose: in no
+  // heap, and listed in loose_frees() once it is freed.
+  Allocation Admit(uint64_t address, uint64_t size, BlockId block);
+  // The same for used blocks of large() that lie in a row behind `address`.
+  Allocation AdmitStitched(uint64_t address, uint64_t size,
+                           std::vector<BlockId> pieces,
+                           std::shared_ptr<AliasUse> use);
+  std::vector<Range>& loose_frees() { return loose_frees_; }
+
+  // Adds free memory that the stream's queued work may still use or wait for.
+  void AdoptUnfenced(Heap& heap, Range range);
+
+  // Takes out the free blocks of at least `min_size` that the clock's last
+  // fence covers, from the small heap too if `small_too`.
+  std::vector<Range> RemoveFenced(uint64_t min_size, bool small_too);
+
+  // The bytes of the heaps that no buffer uses. The pool's mutex is enough.
+  uint64_t spare_bytes() {
+    const uint64_t size = small_.heap().size() + large_.size();
+    return size - std::min(size, usage_.padded.get());
+  }
+  // Whether small() has at least `bytes` that no buffer uses.
+  bool SmallHeapSpares(uint64_t bytes) {
+    return small_.heap().size() - small_bytes_ >= bytes;
+  }
+
+ private:
+  struct Stitch {
+    std::vector<BlockId> pieces;
+    std::shared_ptr<AliasUse> use;
+  };
+
+  void Count(uint64_t size, uint64_t padded);
+  void FreeOutsideHeaps(uint64_t address, uint64_t padded);
+
+  BiasedLock lock_;
+  const uint64_t alignment_;
+  Usage usage_;
+  // The part of usage_.padded that is in small_.
+  uint64_t small_bytes_ = 0;
+  std::vector<Range> loose_frees_;
+  StreamClock clock_;
+  SmallHeap small_;
+  Heap large_;
+  absl::flat_hash_map<uint64_t, Stitch> stitches_;
+  PeakTracker& peak_;
+};
+
+inline void Arena::Count(uint64_t size, uint64_t padded) {
+  const uint64_t live = usage_.live.get() + size;
+  usage_.live.Set(live);
+  usage_.requested.Add(size);
+  usage_.padded.Add(padded);
+  usage_.allocations.Add(1);
+  if (ABSL_PREDICT_FALSE(live > usage_.ceiling.get())) peak_.Raise(usage_);
+}
+
+[[gnu::always_inline]] inline bool Arena::TryAllocate(uint64_t size,
+                                                      Allocation& allocation) {
+  if (ABSL_PREDICT_FALSE(size - 1 >= Heap::kMaxBlockSize)) return false;
+  const uint64_t padded = PaddedSize(size);
+  if (IsSmall(size)) {
+    const BlockId id = small_.Allocate(padded);
+    if (ABSL_PREDICT_FALSE(id == kNoBlock)) return false;
+    small_bytes_ += padded;
+    allocation = {small_.heap().range(id).begin, size, id};
+  } else {
+    const BlockId id = large_.Allocate(padded);
+    if (ABSL_PREDICT_FALSE(id == kNoBlock)) return false;
+    allocation = {large_.range(id).begin, size, id};
+  }
+  Count(size, padded);
+  return true;
+}
+
+[[gnu::always_inline]] inline void Arena::Free(const Allocation& allocation) {
+  const uint64_t size = allocation.size;
+  const uint64_t padded = PaddedSize(size);
+  const bool is_small = IsSmall(size);
+  usage_.requested.Subtract(size);
+  usage_.padded.Subtract(padded);
+  if (ABSL_PREDICT_FALSE(allocation.block == kNoBlock)) {
+    FreeOutsideHeaps(allocation.address, padded);
+    return;
+  }
+  if (is_small) {
+    small_bytes_ -= padded;
+    small_.Free(allocation.block, padded);
+  } else {
+    large_.Free(allocation.block);
+  }
+  if (clock_.logs_frees()) {
+    clock_.LogFree({allocation.address, allocation.address + padded});
+  }
+}
+
+}  // namespace stowage
+
+#endif  // STOWAGE_RUNTIME_POOL_ARENA_H_

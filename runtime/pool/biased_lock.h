@@ -1,0 +1,96 @@
+// A mutex that costs its usual user two plain stores and a load.
+
+#ifndef STOWAGE_RUNTIME_POOL_BIASED_LOCK_H_
+#define STOWAGE_RUNTIME_POOL_BIASED_LOCK_H_
+
+#include <atomic>
+#include <cstdint>
+#include <mutex>
+
+#include "absl/base/optimization.h"
+#include "stowage/runtime/pool/fork.h"
+
+namespace stowage {
+
+class BiasedLock;
+
+// One for each thread that has used a lock. Records are never freed, since
+// locks point at them; a new thread takes over that of one that has exited.
+struct alignas(64) ThreadRecord {
+  // The lock that the thread holds without its mutex.
+  std::atomic<const BiasedLock*> inside{nullptr};
+  // Unique to the thread that has the record now; 0 if none does.
+  std::atomic<uint64_t> serial{0};
+  ThreadRecord* next_spare = nullptr;
+};
+
+// This thread's record.
+const ThreadRecord& CurrentThread();
+
+// A thread that takes the lock many times in a row becomes its owner, and from
+// then on only announces that it is inside. Any other thread takes the mutex,
+// ends the ownership, forces a memory barrier on the owner (membarrier) and
+// waits for it to leave. So a lock that threads share stays a plain mutex.
+class BiasedLock {
+ public:
+  // The quick way in. A thread that holds a Guard may not take a second
+  // BiasedLock, in either way.
+  class Guard {
+   public:
+    explicit Guard(BiasedLock& lock) : lock_(lock), thread_(current_thread_) {
+      thread_->inside.store(&lock, std::memory_order_release);
+      // The membarrier in lock() makes a full fence of this when it matters.
+      std::atomic_signal_fence(std::memory_order_seq_cst);
+      if (ABSL_PREDICT_FALSE(lock.owner_.load(std::memory_order_acquire) !=
+                             thread_)) {
+        thread_->inside.store(nullptr, std::memory_order_release);
+        thread_ = nullptr;
+        held_ = lock.LockAndClaim();
+      }
+    }
+
+    ~Guard() {
+      if (ABSL_PREDICT_TRUE(thread_ != nullptr)) {
+        thread_->inside.store(nullptr, std::memory_order_release);
+      } else if (held_) {
+        lock_.unlock();
+      }
+    }
+
+    Guard(const Guard&) = delete;
+    Guard& operator=(const Guard&) = delete;
+
+    // False only in a forked child, which must then touch nothing.
+    bool held() const { return held_; }
+
+   private:
+    BiasedLock& lock_;
+    ThreadRecord* thread_;
+    bool held_ = true;
+  };
+
+  // The slow way in, for std::lock_guard. Several locks may be held so.
+  void lock();
+  void unlock() { mutex_.unlock(); }
+
+ private:
+  friend const ThreadRecord& CurrentThread();
+  friend class ThreadRegistry;
+
+  bool LockAndClaim();
+
+  // Until a thread has a record, it shares one that owns no lock.
+  [[gnu::tls_model("initial-exec")]] static constinit thread_local ThreadRecord*
+      current_thread_;
+
+  std::atomic<ThreadRecord*> owner_{nullptr};
+  std::mutex mutex_;
+  // Who last took the mutex, and how many times in a row. Guarded by mutex_.
+  const ThreadRecord* claimant_ = nullptr;
+  uint32_t claims_ = 0;
+  ProcessMark process_;
+};
+
+}  // namespace stowage
+
+#endif  // STOWAGE_RUNTIME_POOL_BIASED_LOCK_H_

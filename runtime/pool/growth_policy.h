@@ -1,0 +1,45 @@
+// When a PagePool grows, and in what pages.
+//
+// The driver charges by the page, not by the byte, so large pages make growth
+// and stitching cheap. But a page that holds any live byte cannot be lent to an
+// alias, so large pages strand memory. Both costs are relative to the pool's
+// size, and so are the pages.
+
+#ifndef STOWAGE_RUNTIME_POOL_GROWTH_POLICY_H_
+#define STOWAGE_RUNTIME_POOL_GROWTH_POLICY_H_
+
+#include <algorithm>
+#include <cstdint>
+
+#include "stowage/runtime/pool/range.h"
+
+namespace stowage {
+
+// Device copies slow down on pages below this size.
+inline constexpr uint64_t kCommonPageSize = 8 * kMiB;
+inline constexpr uint64_t kMaxPageSize = 128 * kMiB;
+
+// Up to this the pool grows; past it, only when the free memory of all streams
+// cannot serve. `demand` is the highest live total so far.
+constexpr uint64_t Budget(uint64_t demand) {
+  return demand + demand / 64 + 2 * kGranule;
+}
+
+// The largest page for a request of `size` bytes, in a pool of `scale` bytes
+// that can reach `ceiling`. Near a ceiling, stranded memory is what counts.
+constexpr uint64_t PageSize(uint64_t size, uint64_t scale, uint64_t ceiling) {
+  const uint64_t wanted =
+      std::clamp(std::max(scale / 128, std::min(size / 8, scale / 64)),
+                 kCommonPageSize, kMaxPageSize);
+  return std::max(kGranule,
+                  RoundDown(std::min(wanted, ceiling / 512), kGranule));
+}
+
+// How much a small heap of `size` bytes takes at a time.
+constexpr uint64_t SmallHeapStep(uint64_t size) {
+  return std::clamp(RoundDown(size / 64, kGranule), kGranule, kCommonPageSize);
+}
+
+}  // namespace stowage
+
+#endif  // STOWAGE_RUNTIME_POOL_GROWTH_POLICY_H_

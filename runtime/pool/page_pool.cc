@@ -1,0 +1,141 @@
+// How a PagePool takes pages and gives them back. page_pool_provide.cc places
+// buffers in them.
+
+#include "stowage/runtime/pool/page_pool.h"
+
+#include <algorithm>
+#include <utility>
+#include <vector>
+
+#include "stowage/runtime/error.h"
+#include "stowage/runtime/pool/growth_policy.h"
+#include "stowage/runtime/pool/mapping.h"
+
+namespace stowage {
+
+absl::StatusOr<std::shared_ptr<PagePool>> PagePool::Create(
+    std::unique_ptr<PageSource> source) {
+  // Twice the capacity leaves room to grow past the gaps that trims leave.
+  STOWAGE_ASSIGN_OR_RETURN(
+      const Range home,
+      source->ReserveAddresses(2 * RoundUp(source->capacity(), kGranule)));
+  return std::shared_ptr<PagePool>(new PagePool(std::move(source), home));
+}
+
+PagePool::PagePool(std::unique_ptr<PageSource> source, Range home)
+    : Pool(source->capacity()),
+      source_(std::move(source)),
+      pages_(*source_, home),
+      aliases_(*source_, pages_) {}
+
+PagePool::~PagePool() {
+  if (inherited()) return;
+  // A device that cannot be drained has failed, and runs no more work.
+  if (pages_.held() > 0) Insist([&] { return source_->Drain(); }).IgnoreError();
+  aliases_.ReleaseAll();
+  pages_.ReleaseAll();
+}
+
+absl::Status PagePool::ChangeAccess(
+    absl::FunctionRef<void(PageSource&)> change) {
+  const std::lock_guard lock(mutex());
+  change(*source_);
+  absl::Status status;
+  pages_.ForEachPage(pages_.home(), [&](Range range, Page) {
+    if (status.ok()) status = source_->Allow(range);
+  });
+  return status.ok() ? aliases_.AllowAll() : status;
+}
+
+void PagePool::ReadHeld(Statistics& statistics) {
+  statistics.held_bytes = pages_.held();
+  statistics.peak_held_bytes = peak_held_;
+  statistics.remaps = aliases_.remaps();
+  statistics.driver_calls = source_->calls();
+}
+
+bool PagePool::WithinBudget(uint64_t growth) const {
+  return pages_.held() + growth <= Budget(demand());
+}
+
+bool PagePool::IsForSmallBlocks(Range range) const {
+  return range.begin >= pages_.home().begin + pages_.home().size() / 2;
+}
+
+Range PagePool::SiteForRun(uint64_t size) const {
+  Range best;
+  for (const auto& [begin, end] : pages_.gaps()) {
+    const uint64_t below = free_.RunAt(begin - 1).size();
+    const Range site{begin, begin + RoundUp(size - below, kGranule)};
+    if (site.end <= end && (best.empty() || site.size() < best.size())) {
+      best = site;
+    }
+  }
+  return best;
+}
+
+Range PagePool::SiteForSmallHeap(uint64_t size) const {
+  if (pages_.gaps().empty()) return {};
+  const auto [begin, end] = *pages_.gaps().rbegin();
+  return {end - std::min(size, end - begin), end};
+}
+
+absl::StatusOr<uint64_t> PagePool::Room() {
+  const uint64_t below_limit = limit() - pages_.held();
+  if (below_limit < kGranule) return 0;
+  STOWAGE_ASSIGN_OR_RETURN(const uint64_t available, source_->Available());
+  return std::min(below_limit, available);
+}
+
+absl::StatusOr<bool> PagePool::Grow(Range site, uint64_t size) {
+  STOWAGE_ASSIGN_OR_RETURN(const uint64_t room, Room());
+  if (site.empty() || site.size() > room) return false;
+  const absl::Status status = pages_.Grow(
+      site, PageSize(size, std::max(demand(), pages_.held() + site.size()),
+                     pages_.held() + room));
+  if (KindOf(status) == ErrorKind::kOutOfMemory) return false;
+  STOWAGE_RETURN_IF_ERROR(status);
+  peak_held_ = std::max(peak_held_, pages_.held());
+  return true;
+}
+
+absl::StatusOr<bool> PagePool::GrowAnywhere(uint64_t bytes, uint64_t size) {
+  bytes = RoundUp(bytes, kGranule);
+  STOWAGE_ASSIGN_OR_RETURN(const uint64_t room, Room());
+  if (bytes > room) return false;
+  while (bytes > 0) {
+    // Pages are at most half of the home addresses, so there is a gap.
+    const auto [begin, end] = *pages_.gaps().begin();
+    const Range site = Range{begin, end}.Front(bytes);
+    STOWAGE_ASSIGN_OR_RETURN(const bool grown, Grow(site, size));
+    if (!grown) return false;
+    Settle(site);
+    bytes -= site.size();
+  }
+  return true;
+}
+
+absl::StatusOr<bool> PagePool::Reserve(uint64_t bytes) {
+  return GrowAnywhere(bytes, 0);
+}
+
+absl::Status PagePool::ReleaseSettled() {
+  free_.Clear();
+  free_.Include(settled_, kGranule);
+  free_.Seal(kGranule);
+  const auto is_settled = [&](Range page) {
+    return free_.RunAt(page.begin).Contains(page);
+  };
+  STOWAGE_RETURN_IF_ERROR(aliases_.Trim(is_settled));
+  std::vector<Range> unused;
+  pages_.ForEachPage(pages_.home(), [&](Range page, Page) {
+    if (is_settled(page)) unused.push_back(page);
+  });
+  for (const Range page : unused) {
+    STOWAGE_RETURN_IF_ERROR(pages_.Release(page));
+    free_.Take(page);
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace stowage

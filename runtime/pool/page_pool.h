@@ -1,0 +1,82 @@
+#ifndef STOWAGE_RUNTIME_POOL_PAGE_POOL_H_
+#define STOWAGE_RUNTIME_POOL_PAGE_POOL_H_
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/statusor.h"
+#include "stowage/runtime/pool/alias_table.h"
+#include "stowage/runtime/pool/free_map.h"
+#include "stowage/runtime/pool/heap.h"
+#include "stowage/runtime/pool/page_source.h"
+#include "stowage/runtime/pool/page_table.h"
+#include "stowage/runtime/pool/pool.h"
+
+namespace stowage {
+
+// The pool on virtual memory. Pages for large blocks fill the home addresses
+// from the bottom and pages for small blocks from the top. A buffer that fits
+// in no single free run is stitched from several, behind an alias.
+class PagePool final : public Pool {
+ public:
+  static absl::StatusOr<std::shared_ptr<PagePool>> Create(
+      std::unique_ptr<PageSource> source);
+
+  // Waits for the device.
+  ~PagePool() override;
+
+  // Runs `change` on the idle source, then repeats PageSource::Allow for every
+  // mapping.
+  absl::Status ChangeAccess(absl::FunctionRef<void(PageSource&)> change);
+
+ private:
+  PagePool(std::unique_ptr<PageSource> source, Range home);
+
+  Provided Provide(const Request& request) override;
+  void Settle(Range range) override { settled_.Add(range); }
+  absl::StatusOr<bool> Reserve(uint64_t bytes) override;
+  absl::Status ReleaseSettled() override;
+  absl::Status DrainDevice() override { return source_->Drain(); }
+  void ReadHeld(Statistics& statistics) override;
+  void ResetPeakHeld() override { peak_held_ = pages_.held(); }
+
+  // The steps of Provide, in page_pool_provide.cc.
+  Provided ProvideCheaply(const Request& request);
+  Provided ProvideSmallCheaply(const Request& request);
+  Provided ProvideByMapping(const Request& request);
+  Provided ProvideByWaiting(const Request& request);
+  std::optional<Allocation> PlaceInFreeMemory(const Request& request);
+  Allocation PlaceInRun(const Request& request, Range run);
+  Allocation PlaceInWindow(const Request& request, AliasTable::Window window);
+  Provided GrowAndPlace(const Request& request, Range site);
+  void SurveyFreeMemory(const Request& request);
+  void TakeSurveyed(const Request& request, Range part);
+  void Adopt(Arena& arena, Limbo::Entry batch);
+
+  // Where pages would make a run of `size` bytes, with the surveyed free memory
+  // below them. Empty if no gap is large enough.
+  Range SiteForRun(uint64_t size) const;
+  Range SiteForSmallHeap(uint64_t size) const;
+  bool IsForSmallBlocks(Range range) const;
+  bool WithinBudget(uint64_t growth) const;
+  // Fills `site` with pages fit for requests of `size` bytes, for the caller to
+  // put in a heap. False if there is no room.
+  absl::StatusOr<bool> Grow(Range site, uint64_t size);
+  // Adds `bytes` of such pages to the settled memory.
+  absl::StatusOr<bool> GrowAnywhere(uint64_t bytes, uint64_t size);
+  absl::StatusOr<uint64_t> Room();
+
+  const std::unique_ptr<PageSource> source_;
+  PageTable pages_;
+  AliasTable aliases_;
+  Heap settled_;
+  // What the request at hand may use.
+  FreeMap free_;
+  uint64_t peak_held_ = 0;
+};
+
+}  // namespace stowage
+
+#endif  // STOWAGE_RUNTIME_POOL_PAGE_POOL_H_

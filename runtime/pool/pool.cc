@@ -1,0 +1,218 @@
+// The pool's entry points. pool_reclaim.cc moves memory between streams.
+
+#include "stowage/runtime/pool/pool.h"
+
+#include <algorithm>
+#include <bit>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "stowage/runtime/error.h"
+#include "stowage/runtime/pool/graveyard.h"
+
+namespace stowage {
+
+Pool::Pool(uint64_t capacity)
+    : capacity_(std::min(capacity, Heap::kMaxBlockSize)),
+      finished_drain_(std::make_shared<std::atomic<uint64_t>>(0)) {
+  RenewDrainFence();
+}
+
+absl::Status Pool::CheckAlignment(uint64_t alignment) {
+  if (std::has_single_bit(alignment) && alignment >= kMinAlignment &&
+      alignment <= kGranule) {
+    return absl::OkStatus();
+  }
+  return MakeError(
+      ErrorKind::kInvalidArgument,
+      absl::StrCat("alignment ", alignment, " is not a power of two from ",
+                   kMinAlignment, " to ", kGranule));
+}
+
+std::shared_ptr<Arena> Pool::OpenArena(std::shared_ptr<Stream> stream,
+                                       Reach reach, uint64_t alignment) {
+  auto arena =
+      std::make_shared<Arena>(std::move(stream), reach, alignment, peak_);
+  const std::lock_guard lock(mutex_);
+  EmptyClosedArenas();
+  peak_.Add(arena->usage());
+  members_.push_back({arena});
+  LimitTail(*arena);
+  return arena;
+}
+
+Pool::Member& Pool::MemberOf(const Arena& arena) {
+  return *std::find_if(members_.begin(), members_.end(), [&](const Member& m) {
+    return m.arena.get() == &arena;
+  });
+}
+
+absl::StatusOr<Allocation> Pool::Allocate(Arena& arena, uint64_t size,
+                                          Arena* donor) {
+  if (inherited()) return InheritedError();
+  STOWAGE_RETURN_IF_ERROR(CheckFits(size));
+  while (true) {
+    SweepGraveyard();
+    STOWAGE_ASSIGN_OR_RETURN(const auto allocation, Climb(arena, donor, size));
+    if (allocation) return *allocation;
+    std::unique_lock lock(mutex_);
+    const OutOfMemoryHandler handler = handler_;
+    lock.unlock();
+    if (!handler || !handler(size)) return OutOfMemoryError(size);
+  }
+}
+
+Pool::Provided Pool::Climb(Arena& arena, Arena* donor, uint64_t size) {
+  std::unique_lock lock(mutex_);
+  if (const uint64_t peak = peak_.peak(); peak != seen_peak_) {
+    demand_ = std::max(demand_, seen_peak_ = peak);
+  }
+  const uint64_t demand_before = demand_;
+  const uint64_t wanted = peak_.live() + size;
+  for (const Effort effort :
+       {Effort::kCalm, Effort::kPressed, Effort::kForced, Effort::kDrained}) {
+    if (effort == Effort::kForced) {
+      if (quarantine_.empty()) continue;
+      STOWAGE_RETURN_IF_ERROR(ForceRetirees(arena));
+    } else if (effort == Effort::kDrained) {
+      STOWAGE_RETURN_IF_ERROR(Drain(lock));
+    }
+    Reclaim(&arena, effort);
+
+    const std::lock_guard arena_lock(arena.lock());
+    std::unique_lock<BiasedLock> donor_lock;
+    if (donor != nullptr) donor_lock = std::unique_lock(donor->lock());
+    demand_ = std::max(demand_, wanted);
+    Provided provided = Provide({arena, donor, size, effort});
+    if (provided.ok() && provided->has_value()) return provided;
+    // A request that fails says nothing about what the job needs.
+    demand_ = demand_before;
+    if (!provided.ok()) return provided;
+  }
+  return std::nullopt;
+}
+
+absl::Status Pool::CheckFits(uint64_t size) const {
+  const uint64_t most = std::min(capacity_, limit());
+  if (size <= most) return absl::OkStatus();
+  return MakeError(
+      ErrorKind::kNeverFits,
+      absl::StrCat(size, " bytes can never fit: the ",
+                   most == capacity_ ? "device has " : "pool's limit is ",
+                   FormatBytes(most)));
+}
+
+absl::Status Pool::OutOfMemoryError(uint64_t size) {
+  const Statistics now = statistics();
+  return MakeError(
+      ErrorKind::kOutOfMemory,
+      absl::StrCat(
+          "out of memory for ", FormatBytes(size), ": the pool holds ",
+          FormatBytes(now.held_bytes), " of ",
+          limit() < capacity_ ? "its limit of " : "the device's ",
+          FormatBytes(std::min(capacity_, limit())), "; ",
+          FormatBytes(now.live_bytes), " are live, ",
+          FormatBytes(now.padding_bytes), " are padding, and ",
+          FormatBytes(now.pending_bytes), " (", now.pending_bytes,
+          " bytes) are freed but pending until a Flush or a graph's end"));
+}
+
+absl::Status Pool::Upkeep(Arena& arena) {
+  absl::Status status = arena.clock().Tick();
+  return KindOf(status) == ErrorKind::kCapturing ? absl::OkStatus() : status;
+}
+
+void Pool::Retire(Retiree retiree) {
+  if (inherited() || retiree.allocation.size == 0) return;
+  const std::lock_guard lock(inbox_mutex_);
+  inbox_.push_back(std::move(retiree));
+}
+
+absl::Status Pool::SetLimit(uint64_t bytes) {
+  if (inherited()) return InheritedError();
+  SweepGraveyard();
+  std::unique_lock lock(mutex_);
+  if (ReadStatistics().held_bytes > bytes) {
+    STOWAGE_RETURN_IF_ERROR(TrimLocked(lock));
+  }
+  if (const uint64_t held = ReadStatistics().held_bytes; held > bytes) {
+    return MakeError(
+        ErrorKind::kOutOfMemory,
+        absl::StrCat("cannot limit the pool to ", FormatBytes(bytes),
+                     ": buffers still hold ", FormatBytes(held), " of pages"));
+  }
+  limit_ = bytes;
+  for (Member& member : members_) LimitTail(*member.arena);
+  return absl::OkStatus();
+}
+
+absl::Status Pool::Preallocate(uint64_t bytes) {
+  if (inherited()) return InheritedError();
+  STOWAGE_RETURN_IF_ERROR(CheckFits(bytes));
+  {
+    const std::lock_guard lock(mutex_);
+    const uint64_t held = ReadStatistics().held_bytes;
+    if (held >= bytes) return absl::OkStatus();
+    STOWAGE_ASSIGN_OR_RETURN(const bool done, Reserve(bytes - held));
+    if (done) return absl::OkStatus();
+  }
+  return OutOfMemoryError(bytes);
+}
+
+absl::Status Pool::Trim() {
+  if (inherited()) return InheritedError();
+  SweepGraveyard();
+  std::unique_lock lock(mutex_);
+  return TrimLocked(lock);
+}
+
+absl::Status Pool::TrimLocked(std::unique_lock<std::mutex>& lock) {
+  STOWAGE_RETURN_IF_ERROR(Drain(lock));
+  Reclaim(nullptr, Effort::kCalm);
+  seen_peak_ = peak_.peak();
+  demand_ = peak_.live();
+  return ReleaseSettled();
+}
+
+void Pool::SetOutOfMemoryHandler(OutOfMemoryHandler handler) {
+  if (inherited()) return;
+  const std::lock_guard lock(mutex_);
+  handler_.swap(handler);
+}
+
+Statistics Pool::statistics() {
+  if (inherited()) return {};
+  SweepGraveyard();
+  const std::lock_guard lock(mutex_);
+  Reclaim(nullptr, Effort::kCalm);
+  return ReadStatistics();
+}
+
+Statistics Pool::ReadStatistics() {
+  Statistics statistics{.allocations = departed_allocations_};
+  for (const Member& member : members_) {
+    // Its thread may be at work, so the three may be a moment apart.
+    const Usage& usage = member.arena->usage();
+    const uint64_t live = usage.live.get();
+    const uint64_t requested = std::max(live, usage.requested.get());
+    statistics.live_bytes += live;
+    statistics.pending_bytes += requested - live;
+    statistics.padding_bytes +=
+        std::max(requested, usage.padded.get()) - requested;
+    statistics.allocations += usage.allocations.get();
+  }
+  statistics.peak_live_bytes = std::max(peak_.peak(), statistics.live_bytes);
+  ReadHeld(statistics);
+  return statistics;
+}
+
+void Pool::ResetPeaks() {
+  if (inherited()) return;
+  const std::lock_guard lock(mutex_);
+  if (peak_.peak() != seen_peak_) demand_ = std::max(demand_, peak_.peak());
+  peak_.ResetPeak();
+  seen_peak_ = peak_.peak();
+  ResetPeakHeld();
+}
+
+}  // namespace stowage

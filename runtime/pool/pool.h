@@ -1,0 +1,194 @@
+// What the arenas of one device share: the limit, the statistics, the
+// out-of-memory ladder, and the memory that is on its way between streams.
+
+#ifndef STOWAGE_RUNTIME_POOL_POOL_H_
+#define STOWAGE_RUNTIME_POOL_POOL_H_
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "stowage/runtime/memory_pool.h"
+#include "stowage/runtime/pool/arena.h"
+#include "stowage/runtime/pool/fence_queue.h"
+#include "stowage/runtime/pool/fork.h"
+#include "stowage/runtime/pool/usage.h"
+
+namespace stowage {
+
+// Free memory is in one of three places:
+//
+//   an arena   its stream may use it at once
+//   limbo      taken from an arena, and waiting for that stream's fence
+//   settled    no queued work can touch it, so any stream may have it
+//
+// A subclass says where memory comes from and keeps the settled part.
+// Thread-safe. Callers hold no arena's lock, unless a method says so.
+class Pool : public MemoryPool {
+ public:
+  // A freed buffer that goes back to `arena` once `fences` have passed.
+  struct Retiree {
+    std::shared_ptr<Arena> arena;
+    Allocation allocation;
+    // The stream that allocated it, which the arena may have outlived; 0 once
+    // that is accounted for.
+    uint64_t stream_key = 0;
+    FenceSet fences;
+  };
+
+  // Whether `alignment` is a power of two from kMinAlignment to kGranule.
+  static absl::Status CheckAlignment(uint64_t alignment);
+
+  std::shared_ptr<Arena> OpenArena(std::shared_ptr<Stream> stream, Reach reach,
+                                   uint64_t alignment);
+  // Nothing will allocate from `arena` again, and its stream is not touched
+  // after this call. Leases on it stay good.
+  void CloseArena(Arena& arena);
+  // The arena's stream was destroyed, perhaps with work still queued, and the
+  // arena now serves `stream`.
+  void RestartArena(Arena& arena, std::shared_ptr<Stream> stream);
+
+  // The slow path, for a size that is not 0. A graph's arena may name a `donor`
+  // whose free memory it can use: that of the stream that is being captured.
+  absl::StatusOr<Allocation> Allocate(Arena& arena, uint64_t size,
+                                      Arena* donor = nullptr);
+
+  // Does what Arena::NeedsUpkeep asks for, or leaves it for a later call. The
+  // caller holds the arena's lock, in a call that uses its stream.
+  virtual absl::Status Upkeep(Arena& arena);
+
+  // May be called under an arena's lock.
+  void Retire(Retiree retiree);
+
+  bool inherited() const { return process_.inherited(); }
+
+  absl::Status SetLimit(uint64_t bytes) final;
+  uint64_t limit() const final { return limit_; }
+  absl::Status Preallocate(uint64_t bytes) final;
+  absl::Status Trim() final;
+  void SetOutOfMemoryHandler(OutOfMemoryHandler handler) final;
+  Statistics statistics() final;
+  void ResetPeaks() final;
+
+ protected:
+  // The rungs of the out-of-memory ladder.
+  enum class Effort {
+    // Large free blocks whose fences have passed, then growth.
+    kCalm,
+    // Also caches and fragments, then waits for other streams' frees.
+    kPressed,
+    // Also waits for the streams that borrowed freed buffers.
+    kForced,
+    // After the host has waited for the whole device.
+    kDrained,
+  };
+
+  struct Request {
+    Arena& arena;
+    Arena* donor;
+    uint64_t size;
+    Effort effort;
+  };
+
+  // Empty if there is no room.
+  using Provided = absl::StatusOr<std::optional<Allocation>>;
+  using Limbo = FenceQueue<std::vector<Range>>;
+
+  explicit Pool(uint64_t capacity);
+
+  // All of these run under mutex(), but for DrainDevice.
+
+  // Tries one rung. The arena and the donor are locked.
+  virtual Provided Provide(const Request& request) = 0;
+  virtual void Settle(Range range) = 0;
+  // Makes the pool hold `bytes` more. False if there is no room.
+  virtual absl::StatusOr<bool> Reserve(uint64_t bytes) = 0;
+  virtual absl::Status ReleaseSettled() = 0;
+  // Waits for all work queued so far, without harm to any capture.
+  virtual absl::Status DrainDevice() = 0;
+  // Fills in held_bytes, peak_held_bytes, remaps and driver_calls.
+  virtual void ReadHeld(Statistics& statistics) = 0;
+  virtual void ResetPeakHeld() = 0;
+
+  // Moves the other arenas' free memory to limbo, and settles what has passed.
+  // Returns whether anything was settled.
+  bool Harvest(const Request& request);
+  // Memory of the request's donor has gone to the request's arena.
+  void NoteDonation(const Request& request);
+  // A small heap that spares less is left alone unless the pool is pressed.
+  uint64_t small_heap_allowance() const;
+
+  std::mutex& mutex() { return mutex_; }
+  Limbo& limbo() { return limbo_; }
+  // The highest live total since the last trim, with the request at hand.
+  uint64_t demand() const { return demand_; }
+
+ private:
+  class DrainEvent;
+
+  struct Member {
+    std::shared_ptr<Arena> arena;
+    bool closed = false;
+    // Closed only: its free memory is settled once these have passed.
+    FenceSet gate;
+    // Closed only: its padded bytes when it was last emptied.
+    std::optional<uint64_t> emptied_at;
+  };
+
+  // In pool.cc.
+  Provided Climb(Arena& arena, Arena* donor, uint64_t size);
+  absl::Status CheckFits(uint64_t size) const;
+  absl::Status OutOfMemoryError(uint64_t size);
+  absl::Status TrimLocked(std::unique_lock<std::mutex>& lock);
+  Statistics ReadStatistics();
+  Member& MemberOf(const Arena& arena);
+
+  // In pool_reclaim.cc.
+  static bool MayTick(Arena& arena, const Arena* caller, Effort effort);
+  void LimitTail(Arena& arena);
+  void Reclaim(const Arena* caller, Effort effort);
+  void ReturnRetirees();
+  void Route(Retiree retiree);
+  void EmptyClosedArenas();
+  bool SettlePassed();
+  absl::Status ForceRetirees(const Arena& caller);
+  absl::Status Drain(std::unique_lock<std::mutex>& lock);
+  void SendToLimbo(FencePtr fence, std::vector<Range> ranges);
+  void RenewDrainFence();
+  static std::vector<Range> RemoveAll(Arena& arena);
+
+  const uint64_t capacity_;
+  const ProcessMark process_;
+  std::atomic<uint64_t> limit_{kNoLimit};
+  PeakTracker peak_;
+
+  std::mutex mutex_;
+  std::vector<Member> members_;
+  Limbo limbo_;
+  FenceQueue<Retiree> quarantine_;
+  uint64_t demand_ = 0;
+  // The peak that demand_ has already taken in.
+  uint64_t seen_peak_ = 0;
+  uint64_t departed_allocations_ = 0;
+  OutOfMemoryHandler handler_;
+
+  // Stand behind all the work queued before the next drain starts: the only
+  // fence that a destroyed stream can have.
+  std::shared_ptr<Event> drain_event_;
+  FencePtr drain_fence_;
+  uint64_t next_drain_ = 0;
+  const std::shared_ptr<std::atomic<uint64_t>> finished_drain_;
+
+  // Takes no other lock.
+  std::mutex inbox_mutex_;
+  std::vector<Retiree> inbox_;
+};
+
+}  // namespace stowage
+
+#endif  // STOWAGE_RUNTIME_POOL_POOL_H_

@@ -1,0 +1,246 @@
+// How freed memory leaves an arena, waits for its fences and is settled.
+
+#include <algorithm>
+#include <utility>
+
+#include "stowage/runtime/error.h"
+#include "stowage/runtime/pool/pool.h"
+
+namespace stowage {
+
+class Pool::DrainEvent final : public Event {
+ public:
+  DrainEvent(uint64_t drain, std::shared_ptr<std::atomic<uint64_t>> finished)
+      : drain_(drain), finished_(std::move(finished)) {}
+
+  bool Passed() override { return *finished_ >= drain_; }
+
+ private:
+  const uint64_t drain_;
+  const std::shared_ptr<std::atomic<uint64_t>> finished_;
+};
+
+void Pool::RenewDrainFence() {
+  drain_event_ = std::make_shared<DrainEvent>(++next_drain_, finished_drain_);
+  // No arena has key 0, so none takes this line of limbo for its own.
+  drain_fence_ = std::make_shared<Fence>(0);
+  drain_fence_->SetEvent(drain_event_);
+}
+
+uint64_t Pool::small_heap_allowance() const {
+  return std::max(2 * kGranule, demand_ / 256);
+}
+
+void Pool::LimitTail(Arena& arena) {
+  arena.clock().LimitTail(std::max(kMiB, demand_ / 512),
+                          std::min(capacity_, limit()) / 512);
+}
+
+bool Pool::MayTick(Arena& arena, const Arena* caller, Effort effort) {
+  switch (arena.clock().reach()) {
+    case Reach::kAlways:
+      return true;
+    case Reach::kLastResort:
+      return &arena == caller || effort != Effort::kCalm;
+    case Reach::kOwnCalls:
+      return &arena == caller;
+    case Reach::kNever:
+      break;
+  }
+  return false;
+}
+
+// Right after a tick, which then covers all of it.
+std::vector<Range> Pool::RemoveAll(Arena& arena) {
+  std::vector<Range> ranges = arena.RemoveFenced(kMinAlignment, true);
+  ranges.insert(ranges.end(), arena.loose_frees().begin(),
+                arena.loose_frees().end());
+  arena.loose_frees().clear();
+  return ranges;
+}
+
+// A null fence means that the stream has never freed any of the ranges.
+void Pool::SendToLimbo(FencePtr fence, std::vector<Range> ranges) {
+  if (fence == nullptr) {
+    for (const Range range : ranges) Settle(range);
+  } else if (!ranges.empty()) {
+    limbo_.Push({std::move(fence), std::move(ranges)});
+  }
+}
+
+bool Pool::SettlePassed() {
+  const Limbo::Line passed = limbo_.TakePassed();
+  for (const auto& batch : passed) {
+    for (const Range range : batch.item) Settle(range);
+  }
+  return !passed.empty();
+}
+
+void Pool::CloseArena(Arena& arena) {
+  if (inherited()) return;
+  const std::lock_guard lock(mutex_);
+  ReturnRetirees();
+  Member& member = MemberOf(arena);
+  member.closed = true;
+  const std::lock_guard arena_lock(arena.lock());
+  StreamClock& clock = arena.clock();
+  if (clock.reach() == Reach::kNever) return;
+  if (clock.reach() == Reach::kOwnCalls || !clock.Tick().ok()) {
+    clock.TickWith(drain_event_);
+  }
+  member.gate.Add(clock.last_fence());
+  SendToLimbo(clock.last_fence(), RemoveAll(arena));
+  clock.Stop();
+}
+
+void Pool::RestartArena(Arena& arena, std::shared_ptr<Stream> stream) {
+  const std::lock_guard lock(mutex_);
+  const std::lock_guard arena_lock(arena.lock());
+  StreamClock& clock = arena.clock();
+  SendToLimbo(clock.last_fence(), arena.RemoveFenced(kMinAlignment, true));
+  clock.TickWith(drain_event_);
+  SendToLimbo(drain_fence_, RemoveAll(arena));
+  clock.Restart(std::move(stream));
+  LimitTail(arena);
+}
+
+void Pool::Reclaim(const Arena* caller, Effort effort) {
+  for (const Member& member : members_) {
+    Arena& arena = *member.arena;
+    if (!member.closed && arena.clock().awaited() &&
+        MayTick(arena, caller, effort)) {
+      const std::lock_guard lock(arena.lock());
+      // A stream that cannot be fenced now only keeps its waiters waiting.
+      arena.clock().Tick().IgnoreError();
+    }
+  }
+  ReturnRetirees();
+  EmptyClosedArenas();
+  SettlePassed();
+}
+
+void Pool::ReturnRetirees() {
+  std::vector<Retiree> arrived;
+  {
+    const std::lock_guard lock(inbox_mutex_);
+    arrived.swap(inbox_);
+  }
+  for (auto& entry : quarantine_.TakePassed()) Route(std::move(entry.item));
+  for (Retiree& retiree : arrived) Route(std::move(retiree));
+}
+
+void Pool::Route(Retiree retiree) {
+  Arena& arena = *retiree.arena;
+  if (retiree.stream_key != 0 && retiree.stream_key != arena.clock().key()) {
+    retiree.stream_key = 0;
+    retiree.fences.Add(drain_fence_);
+  }
+  if (FencePtr fence = retiree.fences.Unpassed()) {
+    quarantine_.Push({std::move(fence), std::move(retiree)});
+    return;
+  }
+  const std::lock_guard lock(arena.lock());
+  arena.Free(retiree.allocation);
+}
+
+void Pool::EmptyClosedArenas() {
+  std::erase_if(members_, [this](Member& member) {
+    Arena& arena = *member.arena;
+    if (!member.closed) return false;
+    const uint64_t padded = arena.usage().padded.get();
+    if (member.emptied_at == padded || member.gate.Unpassed()) return false;
+    const std::lock_guard lock(arena.lock());
+    arena.clock().TickWith(PassedEvent());
+    SendToLimbo(nullptr, RemoveAll(arena));
+    member.emptied_at = padded;
+    if (padded != 0) return false;
+    departed_allocations_ += arena.usage().allocations.get();
+    peak_.Remove(arena.usage());
+    return true;
+  });
+}
+
+bool Pool::Harvest(const Request& request) {
+  const bool calm = request.effort == Effort::kCalm;
+  const uint64_t min_size = calm ? kGranule : kMinAlignment;
+  bool settled = false;
+  for (const Member& member : members_) {
+    Arena& arena = *member.arena;
+    StreamClock& clock = arena.clock();
+    if (&arena == &request.arena || &arena == request.donor || member.closed ||
+        clock.reach() == Reach::kNever) {
+      continue;
+    }
+    LimitTail(arena);
+    if (arena.spare_bytes() < min_size) continue;
+
+    const std::lock_guard lock(arena.lock());
+    const bool small_too =
+        !calm || arena.SmallHeapSpares(small_heap_allowance());
+    if (!small_too && arena.large().Find(min_size) == kNoBlock) continue;
+    const bool ticked =
+        MayTick(arena, &request.arena, request.effort) && clock.Tick().ok();
+    if (!ticked && !clock.logs_frees()) continue;
+    settled |= clock.last_fence() == nullptr;
+    SendToLimbo(clock.last_fence(), arena.RemoveFenced(min_size, small_too));
+  }
+  return SettlePassed() || settled;
+}
+
+void Pool::NoteDonation(const Request& request) {
+  MemberOf(request.arena).gate.Add(request.donor->clock().NextFence());
+}
+
+absl::Status Pool::ForceRetirees(const Arena& caller) {
+  absl::Status status;
+  for (auto& [unused, retiree] : quarantine_.TakeAll()) {
+    Arena& arena = *retiree.arena;
+    if (MayTick(arena, &caller, Effort::kForced)) {
+      const std::lock_guard lock(arena.lock());
+      const std::shared_ptr<Stream>& stream = arena.clock().stream();
+      while (const FencePtr fence = retiree.fences.Unpassed()) {
+        if (stream == nullptr || fence->event() == nullptr) break;
+        const absl::StatusOr<bool> waits = stream->Wait(*fence->event());
+        status.Update(waits.status());
+        if (!waits.value_or(false)) break;
+        retiree.fences.DropUnpassed();
+      }
+    }
+    Route(std::move(retiree));
+  }
+  return status;
+}
+
+absl::Status Pool::Drain(std::unique_lock<std::mutex>& lock) {
+  ReturnRetirees();
+  for (const Member& member : members_) {
+    Arena& arena = *member.arena;
+    if (member.closed || arena.clock().reach() == Reach::kNever) continue;
+    const std::lock_guard arena_lock(arena.lock());
+    arena.clock().TickWith(drain_event_);
+    SendToLimbo(arena.clock().last_fence(), RemoveAll(arena));
+  }
+  // The drain covers these buffers' borrowers too. Their memory only passes
+  // through its arena, whose stream must not have it sooner than any other.
+  for (auto& entry : quarantine_.TakeAll()) {
+    Arena& arena = *entry.item.arena;
+    if (arena.clock().reach() == Reach::kNever || MemberOf(arena).closed) {
+      quarantine_.Push(std::move(entry));
+      continue;
+    }
+    const std::lock_guard arena_lock(arena.lock());
+    arena.Free(entry.item.allocation);
+    arena.clock().TickWith(drain_event_);
+    SendToLimbo(drain_fence_, RemoveAll(arena));
+  }
+
+  const uint64_t drain = next_drain_;
+  RenewDrainFence();
+  lock.unlock();
+  absl::Status status = DrainDevice();
+  lock.lock();
+  if (status.ok() && *finished_drain_ < drain) *finished_drain_ = drain;
+  return status;
+}
+
+}  // namespace stowage

@@ -1,0 +1,71 @@
+#include "stowage/runtime/pool/stream_clock.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "stowage/runtime/error.h"
+
+namespace stowage {
+namespace {
+
+constexpr auto kRelaxed = std::memory_order_relaxed;
+
+uint64_t NewKey() {
+  static constinit std::atomic<uint64_t> keys{0};
+  return ++keys;
+}
+
+}  // namespace
+
+StreamClock::StreamClock(std::shared_ptr<Stream> stream, Reach reach)
+    : logs_frees_(reach == Reach::kLastResort || reach == Reach::kOwnCalls),
+      reach_(reach),
+      key_(NewKey()),
+      stream_(std::move(stream)) {}
+
+FencePtr StreamClock::NextFence() {
+  if (next_fence_ == nullptr) {
+    next_fence_ = std::make_shared<Fence>(key());
+    awaited_.store(true, kRelaxed);
+  }
+  return next_fence_;
+}
+
+absl::Status StreamClock::Tick() {
+  if (stream_ == nullptr) {
+    return MakeError(ErrorKind::kCapturing, "the stream is being captured");
+  }
+  STOWAGE_ASSIGN_OR_RETURN(std::shared_ptr<Event> event, stream_->Record());
+  TickWith(std::move(event));
+  ++ticks_;
+  if (logs_frees_ && ++unwanted_ticks_ % kTicksPerDoubling == 0) {
+    tail_bytes_.store(std::min(2 * tail_bytes_.load(kRelaxed) + kMinAlignment,
+                               most_tail_bytes_.load(kRelaxed)),
+                      kRelaxed);
+  }
+  return absl::OkStatus();
+}
+
+void StreamClock::TickWith(std::shared_ptr<Event> event) {
+  if (next_fence_ == nullptr) next_fence_ = std::make_shared<Fence>(key());
+  next_fence_->SetEvent(std::move(event));
+  last_fence_ = std::exchange(next_fence_, nullptr);
+  awaited_.store(false, kRelaxed);
+  unfenced_.clear();
+  unfenced_bytes_ = 0;
+}
+
+void StreamClock::Restart(std::shared_ptr<Stream> stream) {
+  stream_ = std::move(stream);
+  key_.store(NewKey(), kRelaxed);
+  last_fence_ = nullptr;
+  ticks_ = 0;
+}
+
+void StreamClock::LimitTail(uint64_t bytes, uint64_t most) {
+  tail_bytes_.store(std::min(bytes, most), kRelaxed);
+  most_tail_bytes_.store(most, kRelaxed);
+  unwanted_ticks_.store(0, kRelaxed);
+}
+
+}  // namespace stowage

@@ -1,0 +1,101 @@
+// Which of one stream's frees a fence already covers.
+
+#ifndef STOWAGE_RUNTIME_POOL_STREAM_CLOCK_H_
+#define STOWAGE_RUNTIME_POOL_STREAM_CLOCK_H_
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "stowage/runtime/pool/fence.h"
+#include "stowage/runtime/pool/range.h"
+
+namespace stowage {
+
+// When the pool may record an event on a stream.
+enum class Reach {
+  // At any time: the stream outlives its arena.
+  kAlways,
+  // In calls that use the stream, and otherwise only as a last resort, because
+  // it would make other streams wait. Default streams are such.
+  kLastResort,
+  // Only in calls that use the stream: its owner may destroy it at any time.
+  kOwnCalls,
+  // Never: the work is a graph's, and may run again until the arena is closed.
+  kNever,
+};
+
+// Guarded by its arena's lock, but for the methods that say otherwise.
+class StreamClock {
+ public:
+  // `stream` is null for Reach::kNever, or while it is not known yet.
+  StreamClock(std::shared_ptr<Stream> stream, Reach reach);
+
+  const std::shared_ptr<Stream>& stream() const { return stream_; }
+  Reach reach() const { return reach_; }
+  // Unique in the process to the present stream. Needs no lock.
+  uint64_t key() const { return key_.load(std::memory_order_relaxed); }
+
+  // A fence behind the work queued so far. It has no event until Tick.
+  FencePtr NextFence();
+  // Whether such a fence is out. Needs no lock.
+  bool awaited() const { return awaited_.load(std::memory_order_relaxed); }
+
+  // Records an event, which then covers every free so far.
+  absl::Status Tick();
+  // The same with an event from elsewhere that is behind the stream's work.
+  void TickWith(std::shared_ptr<Event> event);
+  // Null before the first tick.
+  const FencePtr& last_fence() const { return last_fence_; }
+
+  // Lets go of the stream, after a last tick.
+  void Stop() { stream_ = nullptr; }
+  // Starts afresh on another stream, after a last tick on the old one.
+  void Restart(std::shared_ptr<Stream> stream);
+
+  // A stream that cannot be fenced late logs its frees and ticks in its own
+  // calls, so that other streams can take all but a small tail of them.
+  bool logs_frees() const { return logs_frees_; }
+  void LogFree(Range range) {
+    unfenced_.push_back(range);
+    CountUnfenced(range.size());
+  }
+  void CountUnfenced(uint64_t bytes) { unfenced_bytes_ += bytes; }
+  // The frees since the last tick, in no order. They may overlap.
+  std::vector<Range>& unfenced() { return unfenced_; }
+  bool TickIsDue(bool arena_is_empty) const {
+    return unfenced_bytes_ > tail_bytes_.load(std::memory_order_relaxed) ||
+           unfenced_.size() >= kMaxLoggedFrees ||
+           (ticks_ < kYoungTicks && arena_is_empty && unfenced_bytes_ > 0);
+  }
+  // Sets the tail. It doubles, up to `most`, while this is not called again:
+  // a stream whose memory nobody wants need not pay for events. Needs no lock.
+  void LimitTail(uint64_t bytes, uint64_t most);
+
+ private:
+  static constexpr size_t kMaxLoggedFrees = 1024;
+  // A stream this young leaves no tail when it frees its last buffer: it may
+  // be one of many short-lived ones.
+  static constexpr uint64_t kYoungTicks = 64;
+  static constexpr uint64_t kTicksPerDoubling = 1024;
+
+  const bool logs_frees_;
+  const Reach reach_;
+  uint64_t unfenced_bytes_ = 0;
+  uint64_t ticks_ = 0;
+  std::atomic<uint64_t> tail_bytes_{0};
+  std::vector<Range> unfenced_;
+  std::atomic<uint64_t> key_;
+  std::atomic<uint64_t> most_tail_bytes_{0};
+  std::atomic<uint64_t> unwanted_ticks_{0};
+  std::atomic<bool> awaited_{false};
+  std::shared_ptr<Stream> stream_;
+  FencePtr next_fence_;
+  FencePtr last_fence_;
+};
+
+}  // namespace stowage
+
+#endif  // STOWAGE_RUNTIME_POOL_STREAM_CLOCK_H_
