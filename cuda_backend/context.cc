@@ -97,11 +97,15 @@ ScopedContext::~ScopedContext() {
 
 RelaxedCaptureMode::RelaxedCaptureMode(const Driver& driver)
     : driver_(driver),
-      exchanged_(!InForkedChild() && driver.ThreadExchangeStreamCaptureMode(
-                                         &callers_mode_) == CUDA_SUCCESS) {}
+      status_(InForkedChild()
+                  ? ForkedChildError()
+                  : CudaStatus(
+                        driver,
+                        driver.ThreadExchangeStreamCaptureMode(&callers_mode_),
+                        "cuThreadExchangeStreamCaptureMode")) {}
 
 RelaxedCaptureMode::~RelaxedCaptureMode() {
-  if (exchanged_) driver_.ThreadExchangeStreamCaptureMode(&callers_mode_);
+  if (status_.ok()) driver_.ThreadExchangeStreamCaptureMode(&callers_mode_);
 }
 
 }  // namespace stowage

@@ -72,10 +72,13 @@ class RelaxedCaptureMode {
   RelaxedCaptureMode(const RelaxedCaptureMode&) = delete;
   RelaxedCaptureMode& operator=(const RelaxedCaptureMode&) = delete;
 
+  // Not OK when the mode could not be changed.
+  const absl::Status& status() const { return status_; }
+
  private:
   const Driver& driver_;
   CUstreamCaptureMode callers_mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
-  bool exchanged_;
+  absl::Status status_;
 };
 
 }  // namespace stowage

@@ -1,0 +1,190 @@
+#include "stowage/cuda_backend/cuda_device.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <utility>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "stowage/cuda_backend/device_pages.h"
+#include "stowage/cuda_backend/driver_pool.h"
+#include "stowage/cuda_backend/graph_memory.h"
+#include "stowage/cuda_backend/pointer_allocator.h"
+#include "stowage/runtime/error.h"
+#include "stowage/runtime/pool/graveyard.h"
+#include "stowage/runtime/pool/page_pool.h"
+
+namespace stowage {
+namespace {
+
+using Backing = CudaDevice::Backing;
+
+template <typename Key, typename Value>
+struct Directory {
+  // Never destroyed: static objects may free buffers at exit.
+  static Directory& Get() {
+    static auto* const directory = new Directory;
+    return *directory;
+  }
+
+  std::mutex mutex;
+  absl::flat_hash_map<Key, Value> entries;
+};
+
+using SharedDevices = Directory<int, std::shared_ptr<CudaDevice>>;
+using DevicesByPool = Directory<const Pool*, std::weak_ptr<CudaDevice>>;
+
+absl::StatusOr<Backing> BackingFromEnvironment() {
+  const char* name = std::getenv("STOWAGE_BACKING");  // NOLINT: never set here.
+  if (name == nullptr || *name == '\0') return Backing::kAuto;
+  if (absl::EqualsIgnoreCase(name, "virtual")) return Backing::kVirtualMemory;
+  if (absl::EqualsIgnoreCase(name, "driver")) return Backing::kDriverPool;
+  return MakeError(ErrorKind::kInvalidArgument,
+                   absl::StrCat("STOWAGE_BACKING is \"", name,
+                                "\", but must be \"virtual\" or \"driver\""));
+}
+
+absl::StatusOr<Backing> ChooseBacking(const Context& context, Backing wanted) {
+  if (wanted == Backing::kAuto) {
+    STOWAGE_ASSIGN_OR_RETURN(wanted, BackingFromEnvironment());
+  }
+  if (wanted == Backing::kDriverPool) return wanted;
+  STOWAGE_ASSIGN_OR_RETURN(const bool supported,
+                           DevicePages::IsSupported(context));
+  if (supported) return Backing::kVirtualMemory;
+  if (wanted == Backing::kAuto) return Backing::kDriverPool;
+  return MakeError(ErrorKind::kUnavailable,
+                   absl::StrCat("device ", context.device(),
+                                " has no virtual memory management"));
+}
+
+absl::StatusOr<std::shared_ptr<Pool>> NewPool(
+    const Context& context, Backing backing,
+    std::shared_ptr<UserContexts> users) {
+  const Driver& driver = context.driver();
+  size_t capacity = 0;
+  STOWAGE_RETURN_IF_ERROR(
+      CudaStatus(driver, driver.DeviceTotalMem(&capacity, context.device()),
+                 "cuDeviceTotalMem"));
+  if (backing == Backing::kDriverPool) {
+    return DriverPool::Create(context, capacity, std::move(users));
+  }
+  return PagePool::Create(
+      std::make_unique<DevicePages>(context, capacity, std::move(users)));
+}
+
+}  // namespace
+
+absl::StatusOr<std::shared_ptr<CudaDevice>> CudaDevice::Get(int ordinal) {
+  if (InForkedChild()) return ForkedChildError();
+  auto& shared = SharedDevices::Get();
+  const std::lock_guard lock(shared.mutex);
+  if (const auto it = shared.entries.find(ordinal);
+      it != shared.entries.end()) {
+    return it->second;
+  }
+  STOWAGE_ASSIGN_OR_RETURN(auto device, Create(ordinal));
+  return shared.entries[ordinal] = std::move(device);
+}
+
+absl::StatusOr<std::shared_ptr<CudaDevice>> CudaDevice::Create(
+    int ordinal, Backing backing) {
+  STOWAGE_ASSIGN_OR_RETURN(const Context* context, Context::Get(ordinal));
+  SweepGraveyard();
+  STOWAGE_ASSIGN_OR_RETURN(backing, ChooseBacking(*context, backing));
+  auto users = std::make_shared<UserContexts>(*context);
+  STOWAGE_ASSIGN_OR_RETURN(auto pool, NewPool(*context, backing, users));
+  std::shared_ptr<CudaDevice> device(
+      new CudaDevice(*context, backing, std::move(pool), std::move(users)));
+  auto& by_pool = DevicesByPool::Get();
+  const std::lock_guard lock(by_pool.mutex);
+  by_pool.entries[device->pool_.get()] = device;
+  return device;
+}
+
+std::shared_ptr<CudaDevice> CudaDevice::Of(const Pool& pool) {
+  auto& by_pool = DevicesByPool::Get();
+  const std::lock_guard lock(by_pool.mutex);
+  const auto it = by_pool.entries.find(&pool);
+  return it == by_pool.entries.end() ? nullptr : it->second.lock();
+}
+
+CudaDevice::CudaDevice(const Context& context, Backing backing,
+                       std::shared_ptr<Pool> pool,
+                       std::shared_ptr<UserContexts> users)
+    : context_(context),
+      backing_(backing),
+      pool_(std::move(pool)),
+      users_(std::move(users)),
+      captures_(std::make_unique<CaptureRegistry>(pool_)),
+      pointers_(std::make_unique<PointerAllocator>(context, pool_, *captures_,
+                                                   *users_)),
+      peers_{context.device()} {}
+
+CudaDevice::~CudaDevice() {
+  if (InForkedChild()) return;
+  SweepGraveyard();
+  auto& by_pool = DevicesByPool::Get();
+  const std::lock_guard lock(by_pool.mutex);
+  by_pool.entries.erase(pool_.get());
+}
+
+MemoryPool& CudaDevice::pool() { return *pool_; }
+
+absl::Status CudaDevice::EnablePeerAccess(int peer) {
+  STOWAGE_ASSIGN_OR_RETURN(const Context* user, Context::Get(peer));
+  const std::lock_guard lock(peers_mutex_);
+  if (std::count(peers_.begin(), peers_.end(), peer) > 0) {
+    return absl::OkStatus();
+  }
+  const Driver& driver = context_.driver();
+  int possible = 0;
+  STOWAGE_RETURN_IF_ERROR(CudaStatus(
+      driver, driver.DeviceCanAccessPeer(&possible, peer, context_.device()),
+      "cuDeviceCanAccessPeer"));
+  if (possible == 0) {
+    return MakeError(
+        ErrorKind::kForeignId,
+        absl::StrCat("device ", peer, " has no peer access to the memory of ",
+                     "device ", context_.device()));
+  }
+  users_->Add(*user);
+  STOWAGE_RETURN_IF_ERROR(
+      backing_ == Backing::kDriverPool
+          ? static_cast<DriverPool&>(*pool_).AddPeer(peer)
+          : static_cast<PagePool&>(*pool_).ChangeAccess([&](PageSource& pages) {
+              static_cast<DevicePages&>(pages).AddPeer(peer);
+            }));
+  peers_.push_back(peer);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<CUdeviceptr> CudaDevice::Malloc(uint64_t size, CUstream stream) {
+  return pointers_->Malloc(size, stream);
+}
+
+absl::Status CudaDevice::Free(CUdeviceptr pointer, CUstream stream) {
+  return pointers_->Free(pointer, stream);
+}
+
+absl::Status CudaDevice::RecordStream(CUdeviceptr pointer, CUstream stream) {
+  return pointers_->RecordStream(pointer, stream);
+}
+
+std::shared_ptr<GraphGroup> CudaDevice::NewGraphGroup() {
+  return std::make_shared<GraphGroup>();
+}
+
+absl::Status CudaDevice::SetGraphGroup(CUstream stream,
+                                       std::shared_ptr<GraphGroup> group) {
+  if (InForkedChild()) return ForkedChildError();
+  if (IsLegacyStream(stream)) {
+    return MakeError(ErrorKind::kInvalidArgument,
+                     "the legacy default stream cannot be captured");
+  }
+  captures_->SetGroup(stream, std::move(group));
+  return absl::OkStatus();
+}
+
+}  // namespace stowage

@@ -1,0 +1,189 @@
+// The hot paths. cuda_storage_sharing.cc has the slow ones.
+
+#include "stowage/cuda_backend/cuda_storage.h"
+
+#include <limits>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "stowage/cuda_backend/cuda_stream.h"
+#include "stowage/cuda_backend/graph_memory.h"
+#include "stowage/runtime/error.h"
+#include "stowage/runtime/ledger.h"
+
+namespace stowage {
+namespace {
+
+constexpr uint64_t kEveryGeneration = std::numeric_limits<uint64_t>::max();
+
+// 32,764 bytes of parameters, at one byte each.
+constexpr size_t kMaxKernelArguments = 32764;
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<CudaStorage>> CudaStorage::Create(
+    int device, CUstream stream, uint64_t alignment) {
+  STOWAGE_ASSIGN_OR_RETURN(auto shared, CudaDevice::Get(device));
+  return Create(std::move(shared), stream, alignment);
+}
+
+absl::StatusOr<std::unique_ptr<CudaStorage>> CudaStorage::Create(
+    std::shared_ptr<CudaDevice> device, CUstream stream, uint64_t alignment) {
+  if (device == nullptr) {
+    return MakeError(ErrorKind::kInvalidArgument, "the device is null");
+  }
+  if (InForkedChild()) return ForkedChildError();
+  const Context& context = device->context();
+  if (!IsDefaultStream(stream)) {
+    STOWAGE_ASSIGN_OR_RETURN(const Context* actual,
+                             ContextOfStream(context, stream));
+    if (actual != &context) {
+      return MakeError(
+          ErrorKind::kInvalidArgument,
+          absl::StrCat("the stream is on device ", actual->device(),
+                       ", not on device ", context.device()));
+    }
+  }
+  auto wrapped = std::make_shared<CudaStream>(context, stream);
+  STOWAGE_ASSIGN_OR_RETURN(
+      auto ledger, Ledger::Open(device->pool_, wrapped,
+                                IsDefaultStream(stream) ? Reach::kLastResort
+                                                        : Reach::kAlways,
+                                alignment));
+  return std::unique_ptr<CudaStorage>(new CudaStorage(
+      std::move(device), std::move(wrapped), std::move(ledger)));
+}
+
+CudaStorage::CudaStorage(std::shared_ptr<CudaDevice> device,
+                         std::shared_ptr<CudaStream> stream,
+                         std::shared_ptr<Ledger> ledger)
+    : ledger_(std::move(ledger)),
+      careful_(stream->handle() == CU_STREAM_PER_THREAD),
+      handle_(stream->handle()),
+      driver_(device->context().driver()),
+      device_(std::move(device)),
+      stream_(std::move(stream)) {}
+
+CudaStorage::~CudaStorage() {
+  if (InForkedChild()) return;
+  // A capture in progress may have used any of the buffers.
+  if (const auto graph = ObserveCapture(); graph.ok() && *graph != nullptr) {
+    for (const StorageId id : ledger_->LiveIds()) {
+      HoldForGraph(id, **graph).IgnoreError();
+    }
+  }
+  EndBorrows(kEveryGeneration).IgnoreError();
+  ledger_->Close();
+}
+
+uint64_t CudaStorage::alignment() const {
+  return ledger_->arena()->alignment();
+}
+
+inline bool CudaStorage::MayBeCapturing() const {
+  if (IsLegacyStream(handle_)) return false;
+  return handle_ == CU_STREAM_PER_THREAD ||
+         stowage::MayBeCapturing(driver_, handle_);
+}
+
+absl::StatusOr<StorageHandle> CudaStorage::Alloc(uint64_t size) {
+  StorageId id;
+  if (ABSL_PREDICT_TRUE(!careful_.load(std::memory_order_relaxed) &&
+                        ledger_->TryAlloc(size, id))) {
+    return StorageHandle{id, 0, size};
+  }
+  return AllocWithCare(size);
+}
+
+absl::StatusOr<StorageResource> CudaStorage::Get(const StorageHandle& handle) {
+  StorageResource resource;
+  if (ABSL_PREDICT_TRUE(!careful_.load(std::memory_order_relaxed) &&
+                        ledger_->TryGet(handle, resource))) {
+    ring_.Bind(resource);
+    return resource;
+  }
+  return GetWithCare(handle);
+}
+
+absl::Status CudaStorage::Dealloc(StorageId id) {
+  if (ABSL_PREDICT_TRUE(
+          ledger_->TryDealloc(id, [this] { return MayBeCapturing(); }))) {
+    return absl::OkStatus();
+  }
+  return DeallocWithCare(id);
+}
+
+absl::Status CudaStorage::Flush() {
+  if (ABSL_PREDICT_FALSE(!borrowed_.empty())) {
+    STOWAGE_RETURN_IF_ERROR(EndBorrows(kEveryGeneration));
+  }
+  return ledger_->Flush();
+}
+
+absl::Status CudaStorage::CheckBinding(const Binding& binding,
+                                       size_t position) {
+  const Ledger::BindingState state = ledger_->StateOf(binding);
+  const char* fault = nullptr;
+  if (!ring_.Made(binding)) {
+    fault = "it was made by another storage";
+  } else if (!state.has_slot) {
+    fault = "its slot has been handed out again";
+  } else if (!state.has_buffer && !borrowed_.contains(binding.id)) {
+    fault = "a Flush has freed its buffer, or ended the borrow";
+  } else {
+    return absl::OkStatus();
+  }
+  return MakeError(
+      ErrorKind::kStaleBinding,
+      absl::StrFormat("argument %d: the binding of buffer %#x is stale: %s",
+                      position, binding.id.value, fault));
+}
+
+absl::StatusOr<void**> CudaStorage::KernelArguments(
+    absl::Span<const KernelArgument> arguments) {
+  if (InForkedChild()) return ForkedChildError();
+  if (arguments.size() > kMaxKernelArguments) {
+    return MakeError(ErrorKind::kInvalidArgument,
+                     absl::StrCat(arguments.size(), " arguments are more than ",
+                                  "a kernel can take"));
+  }
+  std::shared_ptr<GraphMemory> graph;
+  if (MayBeCapturing()) {
+    STOWAGE_RETURN_IF_ERROR(CheckThread());
+    STOWAGE_ASSIGN_OR_RETURN(graph, ObserveCapture());
+  }
+  argument_pointers_.resize(arguments.size());
+  argument_scalars_.resize(arguments.size());
+  // Handles come first, since their slots may be ones that bindings had.
+  size_t handles = 0;
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    const KernelArgument::Value& value = arguments[i].value();
+    if (const auto* handle = std::get_if<StorageHandle>(&value)) {
+      if (++handles > kBindingRingSize) {
+        return MakeError(ErrorKind::kInvalidArgument,
+                         "more buffers than a kernel can take");
+      }
+      STOWAGE_ASSIGN_OR_RETURN(const StorageResource resource, Get(*handle));
+      argument_pointers_[i] = resource.binding.slot;
+    } else if (const auto* scalar =
+                   std::get_if<KernelArgument::Scalar>(&value)) {
+      argument_pointers_[i] = &(argument_scalars_[i] = *scalar);
+    } else if (const auto* bytes =
+                   std::get_if<KernelArgument::External>(&value)) {
+      argument_pointers_[i] = const_cast<void*>(bytes->data);
+    }
+  }
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    const auto* binding = std::get_if<Binding>(&arguments[i].value());
+    if (binding == nullptr) continue;
+    STOWAGE_RETURN_IF_ERROR(CheckBinding(*binding, i));
+    if (graph != nullptr) {
+      STOWAGE_RETURN_IF_ERROR(HoldForGraph(binding->id, *graph));
+    }
+    argument_pointers_[i] = binding->slot;
+  }
+  return argument_pointers_.data();
+}
+
+}  // namespace stowage

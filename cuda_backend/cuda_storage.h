@@ -1,0 +1,111 @@
+#ifndef STOWAGE_CUDA_BACKEND_CUDA_STORAGE_H_
+#define STOWAGE_CUDA_BACKEND_CUDA_STORAGE_H_
+
+#include <cuda.h>
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/types/span.h"
+#include "stowage/cuda_backend/binding_ring.h"
+#include "stowage/cuda_backend/cuda_device.h"
+#include "stowage/cuda_backend/kernel_argument.h"
+#include "stowage/runtime/compute_storage.h"
+#include "stowage/runtime/memory_pool.h"
+
+namespace stowage {
+
+class CudaStream;
+class GraphMemory;
+class Ledger;
+class SharedBuffer;
+
+// Device memory for the work on one stream. The storages of a device share its
+// pool, but no lock on their hot paths. No call needs a current context.
+//
+// Get on another CudaStorage's handle borrows the buffer, if that storage is on
+// the same CudaDevice or on a device that this one can reach as a peer. This
+// stream then waits for those that used the buffer, and the memory is not
+// reused until the work launched here before the next Flush has passed. Dealloc
+// takes such ids too; the free then waits for its own storage's Flush.
+//
+// Stream capture needs no announcement: see docs/streams.md.
+class CudaStorage final : public ComputeStorage {
+ public:
+  // `stream` must outlive the storage. The default streams work; a storage on
+  // CU_STREAM_PER_THREAD allocates and resolves only on the thread that made
+  // it. `alignment` is a power of two from 256 bytes to 2 MiB.
+  static absl::StatusOr<std::unique_ptr<CudaStorage>> Create(
+      int device = 0, CUstream stream = nullptr, uint64_t alignment = 256);
+  static absl::StatusOr<std::unique_ptr<CudaStorage>> Create(
+      std::shared_ptr<CudaDevice> device, CUstream stream,
+      uint64_t alignment = 256);
+
+  ~CudaStorage() override;
+
+  CUstream stream() const { return handle_; }
+  CudaDevice& device() { return *device_; }
+  MemoryPool& pool() { return device_->pool(); }
+
+  uint64_t alignment() const override;
+  absl::StatusOr<StorageHandle> Alloc(uint64_t size) override;
+  absl::StatusOr<StorageResource> Get(const StorageHandle& handle) override;
+  absl::Status Dealloc(StorageId id) override;
+  absl::Status Flush() override;
+
+  // The `kernelParams` of a cuLaunchKernel on stream(), good until the next
+  // call on this storage. Resolves each handle as Get does, and fails with
+  // kStaleBinding if a binding is no longer good.
+  absl::StatusOr<void**> KernelArguments(
+      absl::Span<const KernelArgument> arguments);
+
+ private:
+  struct Borrowed {
+    std::shared_ptr<SharedBuffer> buffer;
+    // Of its latest binding.
+    uint64_t generation;
+  };
+
+  CudaStorage(std::shared_ptr<CudaDevice> device,
+              std::shared_ptr<CudaStream> stream,
+              std::shared_ptr<Ledger> ledger);
+
+  bool MayBeCapturing() const;
+
+  // The slow paths, in cuda_storage_sharing.cc.
+  absl::StatusOr<StorageHandle> AllocWithCare(uint64_t size);
+  absl::StatusOr<StorageResource> GetWithCare(const StorageHandle& handle);
+  absl::Status DeallocWithCare(StorageId id);
+  absl::StatusOr<std::shared_ptr<GraphMemory>> ObserveCapture();
+  absl::Status CheckThread() const;
+  absl::StatusOr<std::shared_ptr<Ledger>> ReachableOwnerOf(StorageId id);
+  absl::Status BeginUse(const std::shared_ptr<SharedBuffer>& buffer,
+                        GraphMemory* graph);
+  absl::Status HoldForGraph(StorageId id, GraphMemory& graph);
+  // Ends the borrows whose bindings all came before `generation`.
+  absl::Status EndBorrows(uint64_t generation);
+
+  absl::Status CheckBinding(const Binding& binding, size_t position);
+
+  const std::shared_ptr<Ledger> ledger_;
+  // Whether Alloc and Get must take their slow paths: while a capture was last
+  // seen, and always on a per-thread stream.
+  std::atomic<bool> careful_;
+  const CUstream handle_;
+  const Driver& driver_;
+  absl::flat_hash_map<StorageId, Borrowed> borrowed_;
+  const std::shared_ptr<CudaDevice> device_;
+  const std::shared_ptr<CudaStream> stream_;
+  std::vector<void*> argument_pointers_;
+  std::vector<KernelArgument::Scalar> argument_scalars_;
+  BindingRing ring_;
+};
+
+}  // namespace stowage
+
+#endif  // STOWAGE_CUDA_BACKEND_CUDA_STORAGE_H_

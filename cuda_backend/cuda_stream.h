@@ -1,0 +1,93 @@
+#ifndef STOWAGE_CUDA_BACKEND_CUDA_STREAM_H_
+#define STOWAGE_CUDA_BACKEND_CUDA_STREAM_H_
+
+#include <cuda.h>
+
+#include <cstdint>
+#include <memory>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "stowage/cuda_backend/context.h"
+#include "stowage/cuda_backend/cuda_event.h"
+#include "stowage/runtime/pool/biased_lock.h"
+#include "stowage/runtime/pool/fence.h"
+
+namespace stowage {
+
+inline bool IsLegacyStream(CUstream stream) {
+  return stream == nullptr || stream == CU_STREAM_LEGACY;
+}
+
+inline bool IsDefaultStream(CUstream stream) {
+  return IsLegacyStream(stream) || stream == CU_STREAM_PER_THREAD;
+}
+
+// For the hot paths: false only if the explicit `stream` is surely not being
+// captured.
+inline bool MayBeCapturing(const Driver& driver, CUstream stream) {
+  CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+  return driver.StreamIsCapturing(stream, &status) != CUDA_SUCCESS ||
+         status != CU_STREAM_CAPTURE_STATUS_NONE;
+}
+
+// The primary context that the explicit `stream` was made in.
+absl::StatusOr<const Context*> ContextOfStream(const Context& likely,
+                                               CUstream stream);
+
+// Whether a stream is being captured, and into what.
+struct Capture {
+  CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+  // Unique in the process.
+  cuuint64_t id = 0;
+  CUgraph graph = nullptr;
+
+  // False also for a capture that has failed, whose work will never run.
+  bool active() const { return status == CU_STREAM_CAPTURE_STATUS_ACTIVE; }
+};
+
+// `stream` is not the legacy stream.
+absl::StatusOr<Capture> CaptureOn(const Context& context, CUstream stream);
+
+// A stream that somebody else owns. The default handles mean `context`'s legacy
+// stream, and the per-thread stream that the constructing thread has in it. No
+// method needs a current context, or harms a capture. Thread-safe.
+class CudaStream final : public Stream {
+ public:
+  CudaStream(const Context& context, CUstream handle);
+
+  const Context& context() const { return context_; }
+  CUstream handle() const { return handle_; }
+
+  // False if handle() means another stream on this thread.
+  bool IsReachableHere() const;
+
+  // None for a stream that is not reachable here.
+  absl::StatusOr<Capture> CurrentCapture() const;
+  // Whether the stream can take no real work now, or is not reachable here.
+  absl::StatusOr<bool> IsBlocked() const;
+
+  // Fails with kUnavailable for the per-thread stream of a thread that is gone.
+  absl::StatusOr<std::shared_ptr<Event>> Record() override;
+  absl::StatusOr<bool> Wait(Event& event) override;
+
+  // The bare driver calls, which a capture takes into its graph.
+  absl::StatusOr<std::shared_ptr<CudaEvent>> RecordInGraph();
+  absl::Status WaitInGraph(const CudaEvent& event, CUevent_wait_flags flags);
+
+ private:
+  // These need the context current.
+  absl::StatusOr<bool> IsCapturing(CUstream stream) const;
+  absl::StatusOr<std::shared_ptr<CudaEvent>> RecordOn(CUstream stream);
+
+  const Context& context_;
+  const CUstream handle_;
+  // Of a per-thread stream only.
+  const ThreadRecord* const thread_;
+  const uint64_t thread_serial_;
+  const std::shared_ptr<EventCache> events_;
+};
+
+}  // namespace stowage
+
+#endif  // STOWAGE_CUDA_BACKEND_CUDA_STREAM_H_

@@ -1,0 +1,43 @@
+#include "stowage/cuda_backend/drain.h"
+
+#include <algorithm>
+
+#include "stowage/runtime/error.h"
+#include "stowage/runtime/pool/mapping.h"
+
+namespace stowage {
+
+// Freeing pinned memory waits for the whole context, and is legal during a
+// capture in relaxed mode. tests/driver holds the driver to both.
+absl::Status DrainContext(const Context& context) {
+  const ScopedContext current(context);
+  STOWAGE_RETURN_IF_ERROR(current.status());
+  const Driver& driver = context.driver();
+  const RelaxedCaptureMode relaxed(driver);
+  STOWAGE_RETURN_IF_ERROR(relaxed.status());
+  void* token = nullptr;
+  STOWAGE_RETURN_IF_ERROR(
+      CudaStatus(driver, driver.MemHostAlloc(&token, 1, 0), "cuMemHostAlloc"));
+  return Insist([&] {
+    return CudaStatus(driver, driver.MemFreeHost(token), "cuMemFreeHost");
+  });
+}
+
+void UserContexts::Add(const Context& context) {
+  const std::lock_guard lock(mutex_);
+  if (std::count(contexts_.begin(), contexts_.end(), &context) == 0) {
+    contexts_.push_back(&context);
+  }
+}
+
+absl::Status UserContexts::DrainAll() {
+  std::unique_lock lock(mutex_);
+  const std::vector<const Context*> contexts = contexts_;
+  lock.unlock();
+  for (const Context* context : contexts) {
+    STOWAGE_RETURN_IF_ERROR(DrainContext(*context));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace stowage

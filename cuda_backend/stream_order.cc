@@ -1,0 +1,74 @@
+#include "stowage/cuda_backend/stream_order.h"
+
+#include <memory>
+#include <mutex>
+
+#include "stowage/cuda_backend/drain.h"
+#include "stowage/runtime/error.h"
+
+namespace stowage {
+namespace {
+
+// Waits for an event that is not part of any capture.
+absl::Status WaitForFence(const FencePtr& fence, CudaStream& stream,
+                          GraphMemory* graph) {
+  const auto& event = static_cast<const CudaEvent&>(*fence->event());
+  if (graph == nullptr) {
+    // A capture that has failed takes no wait, and runs no work either.
+    return stream.Wait(*fence->event()).status();
+  }
+  // The graph waits at each launch, so the event must stay as it is.
+  graph->Hold(fence);
+  return stream.WaitInGraph(event, CU_EVENT_WAIT_EXTERNAL);
+}
+
+bool HasDriverEvent(const FencePtr& fence) {
+  return fence != nullptr &&
+         dynamic_cast<CudaEvent*>(fence->event()) != nullptr;
+}
+
+absl::StatusOr<bool> InSameCapture(const CudaStream& a, const CudaStream& b) {
+  STOWAGE_ASSIGN_OR_RETURN(const auto first, a.CurrentCapture());
+  STOWAGE_ASSIGN_OR_RETURN(const auto second, b.CurrentCapture());
+  return first.active() && second.active() && first.id == second.id;
+}
+
+}  // namespace
+
+absl::Status OrderBehind(const SharedBuffer::Use& use, CudaStream& stream,
+                         GraphMemory* graph) {
+  if (HasDriverEvent(use.fence)) return WaitForFence(use.fence, stream, graph);
+  if (use.fence != nullptr && use.fence->Passed()) return absl::OkStatus();
+
+  // The lock keeps the other storage, and so its stream, alive.
+  std::unique_lock lock(use.user->lock());
+  StreamClock& clock = use.user->clock();
+  auto* other = static_cast<CudaStream*>(clock.stream().get());
+  if (other != nullptr) {
+    if (graph != nullptr) {
+      STOWAGE_ASSIGN_OR_RETURN(const bool joined,
+                               InSameCapture(stream, *other));
+      if (joined) {
+        STOWAGE_ASSIGN_OR_RETURN(auto event, other->RecordInGraph());
+        lock.unlock();
+        graph->Hold(event);
+        return stream.WaitInGraph(*event, CU_EVENT_WAIT_DEFAULT);
+      }
+    }
+    const absl::Status ticked = clock.Tick();
+    if (KindOf(ticked) == ErrorKind::kUnavailable) {
+      // Nothing else reaches the stream of a thread that has exited.
+      const Context& context = other->context();
+      lock.unlock();
+      return DrainContext(context);
+    }
+    STOWAGE_RETURN_IF_ERROR(ticked);
+  }
+  const FencePtr fence = clock.last_fence();
+  lock.unlock();
+  if (HasDriverEvent(fence)) return WaitForFence(fence, stream, graph);
+  // The storage is gone, and could not fence its stream as it went.
+  return fence->Passed() ? absl::OkStatus() : DrainContext(stream.context());
+}
+
+}  // namespace stowage
