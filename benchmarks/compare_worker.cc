@@ -1,0 +1,153 @@
+// Measures one allocator on the GPU for compare.py, and prints a line of JSON
+// as each case ends. A case that fails does not stop the others.
+
+#include <unistd.h>
+
+#include <iostream>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "CLI/CLI.hpp"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
+#include "nlohmann/json.hpp"
+#include "stowage/benchmarks/allocator.h"
+#include "stowage/benchmarks/measure.h"
+#include "stowage/runtime/error.h"
+#include "stowage/tools/timing.h"
+#include "stowage/tools/trace_reader.h"
+
+namespace stowage::bench {
+namespace {
+
+// The process dies if a case hangs, and compare.py goes on with the next.
+constexpr unsigned kCaseSeconds = 20;
+
+struct Flags {
+  std::string allocator;
+  std::vector<std::string> cases;
+  std::string library;
+  std::string traces;
+  double fits_seconds = 1;
+  bool describe = false;
+};
+
+absl::StatusOr<Allocator> Choose(Gpu& gpu, const Flags& flags) {
+  if (flags.allocator == "stowage") return HandleAllocator(gpu);
+  if (flags.allocator == "stowage_c") {
+    return PointerAllocator(gpu, flags.library);
+  }
+  if (flags.allocator == "baseline") return BaselineAllocator(gpu);
+  if (flags.allocator == "driver") return DriverPoolAllocator(gpu);
+  return PlugInAllocator(gpu, flags.library, flags.allocator);
+}
+
+// Keeps what a library does once in a process out of the first case.
+absl::Status WarmUp(const Allocator& allocator) {
+  STOWAGE_ASSIGN_OR_RETURN(const std::unique_ptr<Pool> pool,
+                           OpenRoomy(allocator, 1, 0));
+  return pool->NewPlayer(1)->Play(
+      {TraceEvent::Allocate(0, 0, 1024), TraceEvent::Free(0, 0)});
+}
+
+class Worker {
+ public:
+  Worker(const Flags& flags, const Allocator& allocator)
+      : flags_(flags), allocator_(allocator) {}
+
+  absl::StatusOr<Figures> Measure(const std::string& name) {
+    const auto [kind, trace_name] = std::pair<std::string, std::string>(
+        absl::StrSplit(name, absl::MaxSplits('/', 1)));
+    if (kind != "fits") ballast_.reset();
+    for (const ChurnCase& churn_case : kChurnCases) {
+      if (name == churn_case.name) return MeasureChurn(allocator_, churn_case);
+    }
+    if (name == "get") return MeasureCall(allocator_, HandleCall::kGet);
+    if (name == "bandwidth") return MeasureBandwidth(allocator_);
+    if (kind != "replay" && kind != "held" && kind != "fits") {
+      return MakeError(ErrorKind::kInvalidArgument, "there is no such case");
+    }
+
+    if (!traces_.contains(trace_name)) {
+      STOWAGE_ASSIGN_OR_RETURN(
+          Trace trace, ReadTrace(flags_.traces + "/" + trace_name + ".csv.xz"));
+      traces_.emplace(trace_name, std::move(trace));
+    }
+    const Trace& trace = traces_.at(trace_name);
+    if (kind == "replay") return MeasureReplay(allocator_, trace);
+    if (kind == "held") return MeasureHeld(allocator_, trace);
+    if (!ballast_) ballast_.emplace(*allocator_.gpu);
+    return MeasureFits(allocator_, trace, *ballast_, flags_.fits_seconds);
+  }
+
+ private:
+  const Flags& flags_;
+  const Allocator& allocator_;
+  std::map<std::string, Trace> traces_;
+  // Kept from one trace to the next, because most of the card is slow to take.
+  std::optional<Ballast> ballast_;
+};
+
+// Makes no context, which would take most of a second.
+absl::Status Describe() {
+  STOWAGE_ASSIGN_OR_RETURN(const Driver* driver, LoadDriver());
+  char name[256] = {};
+  int version = 0;
+  STOWAGE_RETURN_IF_ERROR(
+      STOWAGE_CU(*driver, DeviceGetName, name, sizeof(name) - 1, 0));
+  STOWAGE_RETURN_IF_ERROR(STOWAGE_CU(*driver, DriverGetVersion, &version));
+  const std::string cuda =
+      absl::StrCat("CUDA ", version / 1000, ".", version % 1000 / 10);
+  std::cout << nlohmann::json{{"GPU", name}, {"driver", cuda}} << "\n";
+  return absl::OkStatus();
+}
+
+absl::Status Run(const Flags& flags) {
+  if (flags.describe) return Describe();
+  alarm(kCaseSeconds);
+  STOWAGE_ASSIGN_OR_RETURN(const std::unique_ptr<Gpu> gpu, Gpu::Open());
+  STOWAGE_ASSIGN_OR_RETURN(const Allocator allocator, Choose(*gpu, flags));
+  STOWAGE_RETURN_IF_ERROR(WarmUp(allocator));
+  Worker worker(flags, allocator);
+  for (const std::string& name : flags.cases) {
+    alarm(kCaseSeconds);
+    const Stopwatch watch;
+    const absl::StatusOr<Figures> figures = worker.Measure(name);
+    nlohmann::json line = {{"case", name}};
+    if (figures.ok()) {
+      line["figures"] = *figures;
+      line["figures"]["wall_seconds"] = watch.seconds();
+    } else {
+      line["error"] = std::string(figures.status().message());
+    }
+    std::cout << line << "\n" << std::flush;
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+}  // namespace stowage::bench
+
+int main(int argc, char** argv) {
+  stowage::bench::Flags flags;
+  CLI::App app("Measures one allocator. compare.py runs this for each.");
+  app.add_option("allocator", flags.allocator,
+                 "stowage, stowage_c, baseline, driver, or a plug-in's peer");
+  app.add_option("cases", flags.cases,
+                 "such as churn_1k, get, bandwidth, replay/TRACE, held/TRACE "
+                 "and fits/TRACE");
+  app.add_option("--library", flags.library, "libstowage.so, or the plug-in");
+  app.add_option("--traces", flags.traces, "the folder of TRACE.csv.xz")
+      ->default_val("benchmarks/traces");
+  app.add_option("--fits-seconds", flags.fits_seconds,
+                 "when to give up on fitting one trace");
+  app.add_flag("--describe", flags.describe, "only name the GPU and driver");
+  CLI11_PARSE(app, argc, argv);
+  const absl::Status status = stowage::bench::Run(flags);
+  if (!status.ok()) std::cerr << status.message() << "\n";
+  return status.ok() ? 0 : 1;
+}
