@@ -48,10 +48,12 @@ class TraceBuilder {
   struct Buffer {
     uint64_t size;
     uint32_t slot;
+    uint32_t stream;
   };
 
   absl::Status Allocate(const LogRow& row) {
-    const Buffer buffer = {.size = row.size, .slot = TakeSlot()};
+    const Buffer buffer = {
+        .size = row.size, .slot = TakeSlot(), .stream = StreamOf(row)};
     if (row.pointer && !live_.emplace(*row.pointer, buffer).second) {
       return BadPointer(row, "is allocated again before it is freed");
     }
@@ -62,22 +64,22 @@ class TraceBuilder {
     trace_.peak_live_bytes = std::max(trace_.peak_live_bytes, live_bytes_);
     ++trace_.allocations;
     trace_.events.push_back(
-        TraceEvent::Allocate(buffer.slot, StreamOf(row), row.size));
-    if (!row.pointer) Release(buffer, row);
+        TraceEvent::Allocate(buffer.slot, buffer.stream, row.size));
+    if (!row.pointer) Release(buffer);
     return absl::OkStatus();
   }
 
   absl::Status Free(const LogRow& row) {
     const auto entry = live_.extract(*row.pointer);
     if (entry.empty()) return BadPointer(row, "is freed but is not allocated");
-    Release(entry.mapped(), row);
+    Release(entry.mapped());
     return absl::OkStatus();
   }
 
-  void Release(const Buffer& buffer, const LogRow& row) {
+  void Release(const Buffer& buffer) {
     live_bytes_ -= buffer.size;
     free_slots_.push_back(buffer.slot);
-    trace_.events.push_back(TraceEvent::Free(buffer.slot, StreamOf(row)));
+    trace_.events.push_back(TraceEvent::Free(buffer.slot, buffer.stream));
   }
 
   uint32_t TakeSlot() {

@@ -13,7 +13,8 @@ namespace stowage {
 // The result takes 16 bytes a row. An error names the file and, for a bad row,
 // its line.
 //
-// A free releases the size that its allocation asked for. An allocation of 0
+// A free takes its size and its stream from its allocation, since a buffer
+// returns through the storage that made it. An allocation of 0
 // bytes at the null pointer counts, and is freed at once; a free of null does
 // nothing. A log without an allocation is an error.
 absl::StatusOr<Trace> ReadTrace(

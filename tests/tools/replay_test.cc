@@ -65,10 +65,9 @@ INSTANTIATE_TEST_SUITE_P(
 class ReplayTest : public CudaTest,
                    public testing::WithParamInterface<Backend> {
  protected:
-  // The first buffer is freed on another stream than its own.
   const Trace trace_ = {
       .events = {TraceEvent::Allocate(0, 0, 64 * kMiB),
-                 TraceEvent::Allocate(1, 1, 64 * kMiB), TraceEvent::Free(0, 1),
+                 TraceEvent::Allocate(1, 1, 64 * kMiB), TraceEvent::Free(0, 0),
                  TraceEvent::Allocate(0, 0, 0), TraceEvent::Free(0, 0),
                  TraceEvent::Free(1, 1)},
       .slots = 2,

@@ -59,7 +59,7 @@ auto IsInvalid(const std::string& text) {
 void ExpectIsTheLog(const absl::StatusOr<Trace>& trace) {
   ASSERT_OK(trace);
   EXPECT_THAT(trace->events,
-              ElementsAre(Allocate(0, 0, 1000), Allocate(1, 1, 24), Free(0, 1),
+              ElementsAre(Allocate(0, 0, 1000), Allocate(1, 1, 24), Free(0, 0),
                           Allocate(0, 0, 512), Free(0, 0), Free(1, 1)));
   EXPECT_EQ(trace->slots, 2);
   EXPECT_EQ(trace->streams, 2);
