@@ -1,0 +1,4 @@
+{
+  global: stowage_*;
+  local: *;
+};

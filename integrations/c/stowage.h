@@ -1,0 +1,258 @@
+/* Stowage's C interface. Link with libstowage.so. This header is C99 and needs
+ * no CUDA toolkit: `struct CUstream_st*` is CUstream and cudaStream_t, and
+ * `struct CUfunc_st*` is CUfunction.
+ *
+ * A call that fails changes nothing, leaves its outputs alone and sets this
+ * thread's last error. A null argument is STOWAGE_INVALID_ARGUMENT unless its
+ * function says otherwise; a null stream is the legacy default stream. No call
+ * needs a current context. docs/c_api.md is the guide. */
+
+#ifndef STOWAGE_INTEGRATIONS_C_STOWAGE_H_
+#define STOWAGE_INTEGRATIONS_C_STOWAGE_H_
+
+/* NOLINTBEGIN(modernize-*,readability-identifier-naming,performance-enum-size)
+ */
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+#pragma GCC visibility push(default)
+
+struct CUstream_st;
+struct CUfunc_st;
+
+/* ---- Errors ---- */
+
+typedef enum stowage_status {
+  STOWAGE_OK = 0,
+  STOWAGE_INVALID_ARGUMENT = 1,
+  STOWAGE_NEVER_ISSUED = 2,  /* An unknown id, or a pointer that is not live. */
+  STOWAGE_FOREIGN_ID = 3,    /* Of a storage that this one cannot reach. */
+  STOWAGE_PENDING_FREE = 4,  /* Deallocated, and waiting for a flush. */
+  STOWAGE_FREED = 5,         /* Deallocated and flushed. */
+  STOWAGE_OUT_OF_RANGE = 6,  /* The range ends past the buffer. */
+  STOWAGE_OVERFLOW = 7,      /* Offset plus size does not fit in 64 bits. */
+  STOWAGE_STALE_BINDING = 8, /* Its slot or its buffer has been given up. */
+  STOWAGE_NEVER_FITS = 9,    /* Larger than the device or the limit. */
+  STOWAGE_OUT_OF_MEMORY = 10, /* Full right now: freeing memory may help. */
+  STOWAGE_UNAVAILABLE = 11,   /* No usable driver, or a forked child. */
+  STOWAGE_CAPTURING = 12,     /* Not possible during a stream capture. */
+  STOWAGE_DRIVER_ERROR = 13,
+  STOWAGE_SYSTEM_ERROR = 14,
+  STOWAGE_OTHER_ERROR = 15
+} stowage_status;
+
+typedef struct stowage_error {
+  stowage_status kind;
+  /* The CUresult or errno value behind the failure. Each is 0 if none is. */
+  int cuda_code;
+  int errno_code;
+  /* Never null. Good until this thread next fails, clears the error or ends. */
+  const char* message;
+} stowage_error;
+
+/* This thread's latest failure. A call that succeeds leaves it in place. */
+stowage_error stowage_last_error(void);
+void stowage_clear_error(void);
+
+/* ---- Pointers ----
+ * Thread-safe, and on the same pool as the device's storages. The streams are
+ * the caller's, who may destroy them at any time. */
+
+/* Memory for work on `stream`, aligned to 256 bytes. Null on failure; also
+ * null, with no error, for size 0. */
+void* stowage_malloc(size_t size, int device, struct CUstream_st* stream);
+
+/* The memory is reused only behind the work queued so far on the allocating
+ * stream, on `stream` and on the recorded streams. `size` is ignored, and so is
+ * a null `ptr`. Any other that is not live on `device` sets the last error. */
+void stowage_free(void* ptr, size_t size, int device,
+                  struct CUstream_st* stream);
+
+/* `stream` uses the buffer too, and must outlive it. A null `ptr` is fine. */
+stowage_status stowage_record_stream(void* ptr, int device,
+                                     struct CUstream_st* stream);
+
+/* stowage_pool_trim on every device in use. Not to be called during a capture.
+ * A failure sets the last error. */
+void stowage_empty_cache(void);
+
+/* ---- Handles ---- */
+
+/* Serves one thread at a time, but any thread may call stowage_dealloc. */
+typedef struct stowage_storage stowage_storage;
+
+/* A byte range of one buffer. Ids are never reused. */
+typedef struct stowage_handle {
+  uint64_t id;
+  uint64_t offset;
+  uint64_t size;
+} stowage_handle;
+
+/* A kernel argument. Good for 4,095 further gets on its storage, and until its
+ * buffer is deallocated and flushed. */
+typedef struct stowage_binding {
+  void* slot;
+  uint64_t generation;
+  uint64_t id;
+} stowage_binding;
+
+typedef struct stowage_resource {
+  /* The handle's first byte: a CUdeviceptr or a host address. */
+  uint64_t pointer;
+  uint64_t offset;
+  uint64_t size;
+  stowage_binding binding;
+} stowage_resource;
+
+/* `alignment` is a power of two from 256 bytes to 2 MiB. `stream` must outlive
+ * the storage. A system storage has a pool of its own, and needs no driver. */
+stowage_status stowage_cuda_storage_create(int device,
+                                           struct CUstream_st* stream,
+                                           uint64_t alignment,
+                                           stowage_storage** storage);
+stowage_status stowage_system_storage_create(uint64_t alignment,
+                                             stowage_storage** storage);
+
+/* Frees the buffers that are left. Null is fine. */
+void stowage_storage_destroy(stowage_storage* storage);
+
+stowage_status stowage_storage_alignment(const stowage_storage* storage,
+                                         uint64_t* alignment);
+
+/* Size 0 is valid and takes no memory. */
+stowage_status stowage_alloc(stowage_storage* storage, uint64_t size,
+                             stowage_handle* handle);
+
+/* On another CUDA storage's handle, borrows the buffer until the next flush. */
+stowage_status stowage_get(stowage_storage* storage, stowage_handle handle,
+                           stowage_resource* resource);
+
+/* Kills the id at once, but leaves the memory alone until the next flush. */
+stowage_status stowage_dealloc(stowage_storage* storage, uint64_t id);
+
+/* Releases the waiting frees, behind the work launched so far. */
+stowage_status stowage_flush(stowage_storage* storage);
+
+/* Narrower views of the same buffer. */
+stowage_status stowage_handle_slice(stowage_handle handle, uint64_t start,
+                                    uint64_t bytes, stowage_handle* view);
+stowage_status stowage_handle_drop_front(stowage_handle handle, uint64_t bytes,
+                                         stowage_handle* view);
+stowage_status stowage_handle_drop_back(stowage_handle handle, uint64_t bytes,
+                                        stowage_handle* view);
+
+/* ---- Kernels, on a CUDA storage ---- */
+
+enum {
+  STOWAGE_ARGUMENT_HANDLE = 1,
+  STOWAGE_ARGUMENT_BINDING = 2,
+  STOWAGE_ARGUMENT_BYTES = 3
+};
+
+typedef struct stowage_argument {
+  int kind; /* A STOWAGE_ARGUMENT_ value, which names the member in use. */
+  union {
+    stowage_handle handle;
+    stowage_binding binding;
+    /* A scalar or struct of the parameter's own type. It is not copied. */
+    const void* bytes;
+  } as;
+} stowage_argument;
+
+typedef struct stowage_launch_shape {
+  unsigned grid[3];
+  unsigned block[3];
+  unsigned shared_bytes;
+} stowage_launch_shape;
+
+/* The `kernelParams` of a cuLaunchKernel on the storage's stream, good until
+ * the next call on the storage. Resolves each handle and checks each binding.
+ * `arguments` may be null if `count` is 0. */
+stowage_status stowage_kernel_arguments(stowage_storage* storage,
+                                        const stowage_argument* arguments,
+                                        size_t count, void*** parameters);
+
+/* stowage_kernel_arguments, cuLaunchKernel and stowage_flush in one. */
+stowage_status stowage_launch(stowage_storage* storage,
+                              struct CUfunc_st* kernel,
+                              const stowage_launch_shape* shape,
+                              const stowage_argument* arguments, size_t count);
+
+/* ---- Pools ----
+ * Thread-safe. A device's pool lives as long as the process, and a system
+ * storage's as long as that storage. */
+
+typedef struct stowage_pool stowage_pool;
+
+#define STOWAGE_NO_LIMIT UINT64_MAX
+
+typedef struct stowage_statistics {
+  uint64_t live_bytes;    /* Requested, and not freed. */
+  uint64_t pending_bytes; /* Freed, but waiting for a flush, stream or graph. */
+  uint64_t padding_bytes; /* What rounding adds to those two. */
+  uint64_t held_bytes;    /* Taken from the driver or the operating system. */
+  uint64_t peak_live_bytes;
+  uint64_t peak_held_bytes;
+  uint64_t allocations;
+  uint64_t remaps;
+  uint64_t driver_calls; /* That create, map, unmap or release memory. */
+} stowage_statistics;
+
+/* Called, with no lock held, just before an allocation of `size` bytes fails
+ * for lack of memory. It may free buffers. Nonzero asks for another try. */
+typedef int (*stowage_out_of_memory_handler)(uint64_t size, void* user_data);
+
+stowage_status stowage_device_pool(int device, stowage_pool** pool);
+stowage_status stowage_storage_pool(stowage_storage* storage,
+                                    stowage_pool** pool);
+
+stowage_status stowage_pool_statistics(stowage_pool* pool,
+                                       stowage_statistics* statistics);
+stowage_status stowage_pool_reset_peaks(stowage_pool* pool);
+
+/* Caps the held bytes. Fails if the pool holds more even after a trim. */
+stowage_status stowage_pool_set_limit(stowage_pool* pool, uint64_t bytes);
+stowage_status stowage_pool_limit(stowage_pool* pool, uint64_t* bytes);
+
+/* Grows the pool until it holds at least `bytes`. */
+stowage_status stowage_pool_preallocate(stowage_pool* pool, uint64_t bytes);
+
+/* Waits for the device, then gives back every page that no buffer uses. */
+stowage_status stowage_pool_trim(stowage_pool* pool);
+
+/* A null `handler` removes the present one. `user_data` may be anything. */
+stowage_status stowage_pool_set_out_of_memory_handler(
+    stowage_pool* pool, stowage_out_of_memory_handler handler, void* user_data);
+
+/* ---- Devices and graphs ----
+ * Thread-safe. */
+
+/* STOWAGE_UNAVAILABLE on a machine with no driver or no GPU. */
+stowage_status stowage_device_count(int* count);
+
+/* Lets kernels on `peer` use `device`'s pool. A borrow does this by itself. */
+stowage_status stowage_enable_peer_access(int device, int peer);
+
+/* Graphs in one group use the same memory for what they allocate. So no two may
+ * run at once, and running one may overwrite what another made. */
+typedef struct stowage_graph_group stowage_graph_group;
+
+stowage_status stowage_graph_group_create(stowage_graph_group** group);
+
+/* Streams and graphs that are in the group stay in it. Null is fine. */
+void stowage_graph_group_destroy(stowage_graph_group* group);
+
+/* Captures on `stream` join `group`, until this is called with a null one. */
+stowage_status stowage_set_graph_group(int device, struct CUstream_st* stream,
+                                       stowage_graph_group* group);
+
+#pragma GCC visibility pop
+#ifdef __cplusplus
+}
+#endif
+/* NOLINTEND(modernize-*,readability-identifier-naming,performance-enum-size) */
+
+#endif /* STOWAGE_INTEGRATIONS_C_STOWAGE_H_ */
