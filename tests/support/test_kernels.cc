@@ -71,7 +71,7 @@ template <typename... Words>
 void Launch(StreamRef stream, CUfunction function, uint64_t size,
             Words... words) {
   constexpr uint64_t kThreads = 256;
-  constexpr uint64_t kMostBlocks = 512;
+  constexpr uint64_t kMostBlocks = 2048;
   std::array<uint64_t, sizeof...(Words)> values = {
       static_cast<uint64_t>(words)...};
   std::array<void*, sizeof...(Words)> parameters;
