@@ -1,9 +1,5 @@
 #include "stowage/tests/support/cuda_test.h"
 
-#include <sys/wait.h>
-#include <unistd.h>
-
-#include <cstdio>
 #include <cstdlib>
 #include <iostream>
 
@@ -70,20 +66,6 @@ void ExpectPassesInNewProcess(absl::FunctionRef<void()> body) {
     std::exit(ReportFailures());
   };
   EXPECT_EXIT(child(), ::testing::ExitedWithCode(EXIT_SUCCESS), "");
-}
-
-void ExpectPassesInForkedChild(absl::FunctionRef<void()> body) {
-  std::fflush(nullptr);
-  const pid_t child = fork();
-  ASSERT_NE(child, -1);
-  if (child == 0) {
-    body();
-    std::fflush(nullptr);
-    _exit(::testing::Test::HasFailure() ? EXIT_FAILURE : EXIT_SUCCESS);
-  }
-  int status = 0;
-  ASSERT_EQ(waitpid(child, &status, 0), child);
-  EXPECT_EQ(status, 0) << "the forked child failed";
 }
 
 }  // namespace stowage::test

@@ -9,6 +9,7 @@
 #include "gtest/gtest.h"
 #include "stowage/tests/fake_driver/fake_driver.h"  // IWYU pragma: export
 #include "stowage/tests/support/driver_spy.h"       // IWYU pragma: export
+#include "stowage/tests/support/forked_child.h"     // IWYU pragma: export
 #include "stowage/tests/support/raw_memory.h"       // IWYU pragma: export
 #include "stowage/tests/support/status_macros.h"    // IWYU pragma: export
 #include "stowage/tests/support/test_driver.h"      // IWYU pragma: export
@@ -42,9 +43,6 @@ void ExpectNoFaults();
 // through exit(). For what cannot be undone, such as a sticky error. The test
 // fails if `body` does, or if the process does not exit with 0.
 void ExpectPassesInNewProcess(absl::FunctionRef<void()> body);
-
-// Runs `body` in a fork of this process, with the same checks.
-void ExpectPassesInForkedChild(absl::FunctionRef<void()> body);
 
 }  // namespace stowage::test
 
