@@ -15,157 +15,116 @@ constexpr uint64_t kMaxMappingsPerPage = 16;
 
 }  // namespace
 
-std::optional<AliasTable::Window> AliasTable::FindIn(const Alias& alias,
-                                                     const FreeMap& free,
-                                                     uint64_t size) {
-  // The free stretch of the alias that ends where `segment` starts.
-  Window window{};
-  uint64_t found = 0;
-  uint64_t segment_address = alias.addresses.begin;
-  for (const Range segment : alias.segments) {
-    segment_address += segment.size();
-    const Range run = found > 0 ? free.RunAt(segment.begin) : Range{};
-    if (!run.empty()) {
-      const Range piece =
-          Range{segment.begin, std::min(run.end, segment.end)}.Front(size -
-                                                                     found);
-      window.pieces.push_back(piece);
-      found += piece.size();
-      // The alias may begin and end in the same page.
-      if (found == size && !piece.Overlaps(window.pieces.front())) {
-        window.use = alias.use;
-        return window;
-      }
-      if (found < size && piece == segment) continue;
-    }
-    const Range tail = free.RunAt(segment.end - 1);
-    found =
-        tail.empty() ? 0 : segment.end - std::max(tail.begin, segment.begin);
-    if (found >= size) return std::nullopt;
-    if (found == 0) continue;
-    window.pieces.assign({{segment.end - found, segment.end}});
-    window.address = segment_address - found;
-  }
-  return std::nullopt;
-}
-
-std::optional<AliasTable::Window> AliasTable::Find(const FreeMap& free,
-                                                   uint64_t size) {
-  for (Alias& alias : aliases_) {
-    if (alias.addresses.size() < size) continue;
-    if (std::optional<Window> window = FindIn(alias, free, size)) {
-      alias.last_used = ++uses_;
+std::optional<Window> AliasTable::Find(const FreeMap& free, uint64_t size) {
+  for (Entry& entry : entries_) {
+    if (std::optional<Window> window = entry.alias.FindWindow(free, size)) {
+      entry.last_used = ++uses_;
       return window;
     }
   }
   return std::nullopt;
 }
 
-absl::StatusOr<AliasTable::Window> AliasTable::Create(
-    std::vector<Range> pieces) {
-  STOWAGE_RETURN_IF_ERROR(MakeRoom());
-  Alias alias{.use = std::make_shared<AliasUse>(), .last_used = ++uses_};
-  std::vector<Page> row;
-  uint64_t size = 0;
+absl::StatusOr<Window> AliasTable::Stitch(std::vector<Range> pieces) {
+  Row row;
   for (const Range piece : pieces) {
-    alias.segments.push_back(pages_.Outer(piece));
-    pages_.ForEachPage(alias.segments.back(), [&](Range home, Page page) {
-      row.push_back(page);
-      alias.mappings.push_back({home.begin, {size, size + page.size}});
-      size += page.size;
+    row.segments.push_back(pages_.Outer(piece));
+    row.size += row.segments.back().size();
+    pages_.ForEachPage(row.segments.back(), [&](Range home, Page page) {
+      row.entries.push_back({home.begin, page});
     });
   }
-  STOWAGE_ASSIGN_OR_RETURN(alias.addresses, source_.ReserveAddresses(size));
-  const uint64_t base = alias.addresses.begin;
-  if (absl::Status status = MapRow(source_, base, row); !status.ok()) {
-    Insist([&] {
-      return source_.FreeAddresses(alias.addresses);
-    }).IgnoreError();
-    return status;
+  Target target = ChoosePatch(row);
+  if (target.entry == nullptr) {
+    STOWAGE_ASSIGN_OR_RETURN(target, AddAlias(row));
   }
-  for (Mapping& mapping : alias.mappings) {
-    mapping.range = {base + mapping.range.begin, base + mapping.range.end};
-  }
-  mappings_ += row.size();
-  remaps_ += row.size();
-  const uint64_t address =
-      base + pieces.front().begin - alias.segments.front().begin;
-  aliases_.push_back(std::move(alias));
-  return Window{address, std::move(pieces), aliases_.back().use};
+  Alias& alias = target.entry->alias;
+  STOWAGE_RETURN_IF_ERROR(alias.Show(row, target.start));
+  target.entry->last_used = ++uses_;
+  remaps_ += row.entries.size() - target.pages_in_place;
+  const uint64_t lead = pieces.front().begin - row.segments.front().begin;
+  return Window{target.start + lead, std::move(pieces), alias.use()};
 }
 
-absl::Status AliasTable::Unmap(Alias& alias,
-                               absl::FunctionRef<bool(Range)> which) {
-  absl::Status status;
-  const size_t unmapped = std::erase_if(alias.mappings, [&](Mapping mapping) {
-    if (!which({mapping.home, mapping.home + mapping.range.size()})) {
-      return false;
+// A large buffer is mostly one long run, and often the same one as last time,
+// so changing the rest of an idle alias is cheaper than mapping a new one. But
+// two requests could then change one alias back and forth for ever. So an alias
+// is patched only until that has cost as much as a new one.
+AliasTable::Target AliasTable::ChoosePatch(const Row& row) {
+  const uint64_t pages = row.entries.size();
+  Target best;
+  uint64_t best_cost = pages;
+  for (Entry& entry : entries_) {
+    const std::optional<uint64_t> start = entry.alias.StartThatSuits(row);
+    if (!start) continue;
+    const uint64_t in_place = entry.alias.CountInPlace(row, *start);
+    // Unmapping takes about half as long as mapping.
+    const uint64_t cost =
+        pages - in_place + (entry.alias.mapping_count() - in_place) / 2;
+    if (cost < best_cost && entry.patch_cost + cost < pages &&
+        entry.alias.use()->Idle()) {
+      best = {&entry, *start, in_place};
+      best_cost = cost;
     }
-    const absl::Status result = source_.Unmap(mapping.range);
-    status.Update(result);
-    return result.ok();
-  });
-  mappings_ -= unmapped;
-  if (unmapped > 0) alias.segments.clear();
-  return status;
+  }
+  if (best.entry != nullptr) best.entry->patch_cost += best_cost;
+  return best;
 }
 
-absl::Status AliasTable::Drop(Alias& alias) {
-  STOWAGE_RETURN_IF_ERROR(Unmap(alias, [](Range) { return true; }));
-  STOWAGE_RETURN_IF_ERROR(source_.FreeAddresses(alias.addresses));
-  alias.use = nullptr;
-  return absl::OkStatus();
-}
-
-void AliasTable::EraseDropped() {
-  std::erase_if(aliases_, [](const Alias& alias) { return !alias.use; });
+absl::StatusOr<AliasTable::Target> AliasTable::AddAlias(const Row& row) {
+  STOWAGE_RETURN_IF_ERROR(MakeRoom());
+  // Room on both sides for patches.
+  const uint64_t margin = RoundUp(row.size / 2, kGranule);
+  STOWAGE_ASSIGN_OR_RETURN(const Range reserved,
+                           source_.ReserveAddresses(row.size + 2 * margin));
+  entries_.push_back({Alias(source_, reserved)});
+  return Target{&entries_.back(), reserved.begin + margin};
 }
 
 absl::Status AliasTable::MakeRoom() {
-  uint64_t count = aliases_.size();
-  const auto crowded = [&] {
-    return count >= kMaxAliases ||
-           mappings_ > kMaxMappingsPerPage * pages_.page_count();
-  };
-  if (!crowded()) return absl::OkStatus();
-  std::vector<Alias*> by_age;
-  by_age.reserve(count);
-  for (Alias& alias : aliases_) by_age.push_back(&alias);
-  std::sort(by_age.begin(), by_age.end(), [](const Alias* a, const Alias* b) {
-    return a->last_used < b->last_used;
-  });
-  absl::Status status;
-  for (Alias* alias : by_age) {
-    if (!crowded() || !status.ok()) break;
-    if (!alias->use->Idle()) continue;
-    status = Drop(*alias);
-    --count;
+  uint64_t mappings = 0;
+  std::vector<std::list<Entry>::iterator> by_rest;
+  for (auto it = entries_.begin(); it != entries_.end(); ++it) {
+    mappings += it->alias.mapping_count();
+    by_rest.push_back(it);
   }
-  EraseDropped();
-  return status;
+  std::sort(by_rest.begin(), by_rest.end(),
+            [](auto a, auto b) { return a->last_used < b->last_used; });
+  for (const auto it : by_rest) {
+    if (entries_.size() < kMaxAliases &&
+        mappings <= kMaxMappingsPerPage * pages_.page_count()) {
+      break;
+    }
+    if (!it->alias.use()->Idle()) continue;
+    mappings -= it->alias.mapping_count();
+    STOWAGE_RETURN_IF_ERROR(it->alias.Release());
+    entries_.erase(it);
+  }
+  return absl::OkStatus();
 }
 
 absl::Status AliasTable::Trim(absl::FunctionRef<bool(Range)> is_settled) {
   absl::Status status;
-  for (Alias& alias : aliases_) {
-    status.Update(alias.use->Idle() ? Drop(alias) : Unmap(alias, is_settled));
-  }
-  EraseDropped();
+  entries_.remove_if([&](Entry& entry) {
+    const bool idle = entry.alias.use()->Idle();
+    const absl::Status result =
+        idle ? entry.alias.Release() : entry.alias.Unmap(is_settled);
+    status.Update(result);
+    return idle && result.ok();
+  });
   return status;
 }
 
 void AliasTable::ReleaseAll() {
-  for (Alias& alias : aliases_) {
-    Insist([&] { return Drop(alias); }).IgnoreError();
+  for (Entry& entry : entries_) {
+    Insist([&] { return entry.alias.Release(); }).IgnoreError();
   }
-  aliases_.clear();
+  entries_.clear();
 }
 
 absl::Status AliasTable::AllowAll() {
-  for (const Alias& alias : aliases_) {
-    for (const Mapping& mapping : alias.mappings) {
-      STOWAGE_RETURN_IF_ERROR(source_.Allow(mapping.range));
-    }
+  for (const Entry& entry : entries_) {
+    STOWAGE_RETURN_IF_ERROR(entry.alias.Allow());
   }
   return absl::OkStatus();
 }

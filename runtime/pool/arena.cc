@@ -21,13 +21,14 @@ void Coalesce(std::vector<Range>& ranges) {
   ranges.resize(kept);
 }
 
-// Takes the free stretches of at least `min_size` out of `heap`, but for what
-// lies in `keep`, which is coalesced.
-void RemoveFreeExcept(Heap& heap, uint64_t min_size,
-                      const std::vector<Range>& keep,
-                      std::vector<Range>& removed) {
-  std::vector<std::pair<BlockId, Range>> parts;
-  heap.ForEachFree(min_size, [&](BlockId id, Range free) {
+using Parts = std::vector<std::pair<BlockId, Range>>;
+
+// The parts of the heap's free blocks that lie outside `keep`, which is
+// coalesced. Blocks are chosen as by Heap::ForEachJoinable.
+Parts FreePartsOutside(const Heap& heap, uint64_t min_size,
+                       const std::vector<Range>& keep) {
+  Parts parts;
+  heap.ForEachJoinable(min_size, [&](BlockId id, Range free) {
     auto kept = std::partition_point(
         keep.begin(), keep.end(),
         [&](Range range) { return range.end <= free.begin; });
@@ -36,14 +37,11 @@ void RemoveFreeExcept(Heap& heap, uint64_t min_size,
                              ? *kept++
                              : Range{free.end, free.end};
       const Range part{free.begin, skip.begin};
-      if (!part.empty() && part.size() >= min_size)
-        parts.emplace_back(id, part);
+      if (!part.empty()) parts.emplace_back(id, part);
       free.begin = skip.end;
     }
   });
-  for (const auto& [id, part] : parts) {
-    removed.push_back(heap.Remove(heap.Carve(id, part)));
-  }
+  return parts;
 }
 
 }  // namespace
@@ -88,10 +86,15 @@ std::vector<Range> Arena::RemoveFenced(uint64_t min_size, bool small_too) {
   std::vector<Range> removed;
   std::vector<Range>& unfenced = clock_.unfenced();
   Coalesce(unfenced);
-  RemoveFreeExcept(large_, min_size, unfenced, removed);
+  const auto remove_from = [&](Heap& heap) {
+    for (const auto& [id, part] : FreePartsOutside(heap, min_size, unfenced)) {
+      removed.push_back(heap.Remove(heap.Carve(id, part)));
+    }
+  };
+  remove_from(large_);
   if (small_too) {
     small_.EmptyCache();
-    RemoveFreeExcept(small_.heap(), min_size, unfenced, removed);
+    remove_from(small_.heap());
   }
   return removed;
 }

@@ -5,11 +5,9 @@
 namespace stowage {
 
 void FreeMap::Include(Heap& heap, uint64_t min_size) {
-  const auto add = [&](BlockId id, Range range) {
+  heap.ForEachJoinable(min_size, [&](BlockId id, Range range) {
     extents_.push_back({range, &heap, id});
-  };
-  heap.ForEachFree(min_size, add);
-  heap.ForEachFreeAtEdge(min_size, add);
+  });
 }
 
 void FreeMap::Seal(uint64_t alignment) {

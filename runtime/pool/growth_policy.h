@@ -29,7 +29,7 @@ constexpr uint64_t Budget(uint64_t demand) {
 // that can reach `ceiling`. Near a ceiling, stranded memory is what counts.
 constexpr uint64_t PageSize(uint64_t size, uint64_t scale, uint64_t ceiling) {
   const uint64_t wanted =
-      std::clamp(std::max(scale / 128, std::min(size / 8, scale / 64)),
+      std::clamp(std::max(scale / 256, std::min(size / 8, scale / 128)),
                  kCommonPageSize, kMaxPageSize);
   return std::max(kGranule,
                   RoundDown(std::min(wanted, ceiling / 512), kGranule));

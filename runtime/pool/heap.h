@@ -72,10 +72,10 @@ class Heap {
   // from small to large. `visit` must not change the heap.
   template <typename Visit>
   void ForEachFree(uint64_t min_size, Visit visit) const;
-  // The same for the smaller free blocks that border on memory which the heap
-  // does not have, and so may be part of something larger.
+  // The same, and then for the smaller free blocks that border on memory which
+  // the heap does not have, and so may be part of something larger.
   template <typename Visit>
-  void ForEachFreeAtEdge(uint64_t below_size, Visit visit) const;
+  void ForEachJoinable(uint64_t min_size, Visit visit) const;
 
   // Whether links, bins and bitmaps agree with each other. For tests.
   bool IsConsistent() const;
@@ -233,12 +233,13 @@ void Heap::ForEachFree(uint64_t min_size, Visit visit) const {
 }
 
 template <typename Visit>
-void Heap::ForEachFreeAtEdge(uint64_t below_size, Visit visit) const {
+void Heap::ForEachJoinable(uint64_t min_size, Visit visit) const {
+  ForEachFree(min_size, visit);
   for (const auto& [address, edge] : edges_) {
     const bool opens = blocks_[edge].below == kNoBlock;
     const BlockId id = opens ? blocks_[edge].above : blocks_[edge].below;
     const bool seen_from_below = !opens && blocks_[blocks_[id].below].size == 0;
-    if (IsFree(id) && blocks_[id].size < below_size && !seen_from_below) {
+    if (IsFree(id) && blocks_[id].size < min_size && !seen_from_below) {
       visit(id, range(id));
     }
   }

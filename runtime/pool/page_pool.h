@@ -49,8 +49,10 @@ class PagePool final : public Pool {
   Provided ProvideByWaiting(const Request& request);
   std::optional<Allocation> PlaceInFreeMemory(const Request& request);
   Allocation PlaceInRun(const Request& request, Range run);
-  Allocation PlaceInWindow(const Request& request, AliasTable::Window window);
+  Allocation PlaceInWindow(const Request& request, Window window);
   Provided GrowAndPlace(const Request& request, Range site);
+  bool ShouldTakeAll(const Request& request) const;
+  void TakeAllSettled(Arena& arena);
   void SurveyFreeMemory(const Request& request);
   void TakeSurveyed(const Request& request, Range part);
   void Adopt(Arena& arena, Limbo::Entry batch);

@@ -106,8 +106,7 @@ Pool::Provided PagePool::ProvideByMapping(const Request& request) {
     if (auto placed = PlaceInFreeMemory(request)) return placed;
     plan = PlanStitch(free_, pages_, padded);
   }
-  absl::StatusOr<AliasTable::Window> window =
-      aliases_.Create(std::move(plan.pieces));
+  absl::StatusOr<Window> window = aliases_.Stitch(std::move(plan.pieces));
   if (KindOf(window.status()) == ErrorKind::kOutOfMemory) return std::nullopt;
   STOWAGE_RETURN_IF_ERROR(window.status());
   return PlaceInWindow(request, *std::move(window));
@@ -155,6 +154,27 @@ void PagePool::Adopt(Arena& arena, Limbo::Entry batch) {
     limbo().Push({std::move(batch.fence), std::move(ragged)});
 }
 
+// A heap packs best when it sees all the free memory, and in a tight pool that
+// decides how much must be stitched. But memory in an arena costs the other
+// streams a fence, so it is for a stream that has the pool to itself.
+bool PagePool::ShouldTakeAll(const Request& request) const {
+  Arena& arena = request.arena;
+  return request.alone && !arena.IsSmall(request.size) &&
+         arena.clock().reach() != Reach::kNever &&
+         pages_.held() <= demand() + demand() / 8;
+}
+
+void PagePool::TakeAllSettled(Arena& arena) {
+  free_.Clear();
+  free_.Include(settled_, kMinAlignment);
+  free_.Seal(arena.alignment());
+  for (const Range run : free_.runs()) {
+    if (IsForSmallBlocks(run)) continue;
+    free_.Take(run);
+    arena.large().Add(run);
+  }
+}
+
 void PagePool::SurveyFreeMemory(const Request& request) {
   const bool calm = request.effort == Effort::kCalm;
   const uint64_t min_size = calm ? kSmallLimit : kMinAlignment;
@@ -182,13 +202,14 @@ void PagePool::TakeSurveyed(const Request& request, Range part) {
 
 // Makes no driver call. Leaves the free memory surveyed if it fails.
 std::optional<Allocation> PagePool::PlaceInFreeMemory(const Request& request) {
+  if (ShouldTakeAll(request)) TakeAllSettled(request.arena);
   SurveyFreeMemory(request);
   const uint64_t padded = request.arena.PaddedSize(request.size);
   if (const Range run = free_.BestFit(padded); !run.empty()) {
     return PlaceInRun(request, run);
   }
   if (request.arena.IsSmall(request.size)) return std::nullopt;
-  std::optional<AliasTable::Window> window = aliases_.Find(free_, padded);
+  std::optional<Window> window = aliases_.Find(free_, padded);
   if (!window) return std::nullopt;
   return PlaceInWindow(request, *std::move(window));
 }
@@ -218,8 +239,7 @@ Allocation PagePool::PlaceInRun(const Request& request, Range run) {
                      heap.Carve(heap.Add(grant), run.Front(padded)));
 }
 
-Allocation PagePool::PlaceInWindow(const Request& request,
-                                   AliasTable::Window window) {
+Allocation PagePool::PlaceInWindow(const Request& request, Window window) {
   std::sort(window.pieces.begin(), window.pieces.end(),
             [](Range a, Range b) { return a.begin < b.begin; });
   for (const Range piece : window.pieces) TakeSurveyed(request, piece);

@@ -67,6 +67,7 @@ Pool::Provided Pool::Climb(Arena& arena, Arena* donor, uint64_t size) {
   if (const uint64_t peak = peak_.peak(); peak != seen_peak_) {
     demand_ = std::max(demand_, seen_peak_ = peak);
   }
+  const bool alone = IsAlone(arena);
   const uint64_t demand_before = demand_;
   const uint64_t wanted = peak_.live() + size;
   for (const Effort effort :
@@ -83,13 +84,22 @@ Pool::Provided Pool::Climb(Arena& arena, Arena* donor, uint64_t size) {
     std::unique_lock<BiasedLock> donor_lock;
     if (donor != nullptr) donor_lock = std::unique_lock(donor->lock());
     demand_ = std::max(demand_, wanted);
-    Provided provided = Provide({arena, donor, size, effort});
+    Provided provided = Provide({arena, donor, size, effort, alone});
     if (provided.ok() && provided->has_value()) return provided;
     // A request that fails says nothing about what the job needs.
     demand_ = demand_before;
     if (!provided.ok()) return provided;
   }
   return std::nullopt;
+}
+
+bool Pool::IsAlone(const Arena& arena) {
+  std::pair<const Arena*, uint64_t> visit{&arena, 0};
+  for (const Member& member : members_) {
+    if (member.arena.get() == &arena) continue;
+    visit.second += member.arena->usage().allocations.get();
+  }
+  return std::exchange(last_visit_, visit) == visit;
 }
 
 absl::Status Pool::CheckFits(uint64_t size) const {

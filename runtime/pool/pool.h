@@ -9,6 +9,7 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -93,6 +94,8 @@ class Pool : public MemoryPool {
     Arena* donor;
     uint64_t size;
     Effort effort;
+    // No other arena has allocated since this one last came here.
+    bool alone;
   };
 
   // Empty if there is no room.
@@ -142,6 +145,7 @@ class Pool : public MemoryPool {
 
   // In pool.cc.
   Provided Climb(Arena& arena, Arena* donor, uint64_t size);
+  bool IsAlone(const Arena& arena);
   absl::Status CheckFits(uint64_t size) const;
   absl::Status OutOfMemoryError(uint64_t size);
   absl::Status TrimLocked(std::unique_lock<std::mutex>& lock);
@@ -174,6 +178,8 @@ class Pool : public MemoryPool {
   uint64_t demand_ = 0;
   // The peak that demand_ has already taken in.
   uint64_t seen_peak_ = 0;
+  // Who last came for memory, and how often the others had allocated by then.
+  std::pair<const Arena*, uint64_t> last_visit_;
   uint64_t departed_allocations_ = 0;
   OutOfMemoryHandler handler_;
 

@@ -172,12 +172,15 @@ bool Pool::Harvest(const Request& request) {
       continue;
     }
     LimitTail(arena);
-    if (arena.spare_bytes() < min_size) continue;
+    if (arena.spare_bytes() == 0) continue;
 
     const std::lock_guard lock(arena.lock());
     const bool small_too =
         !calm || arena.SmallHeapSpares(small_heap_allowance());
-    if (!small_too && arena.large().Find(min_size) == kNoBlock) continue;
+    bool worthwhile = small_too;
+    arena.large().ForEachJoinable(min_size,
+                                  [&](BlockId, Range) { worthwhile = true; });
+    if (!worthwhile) continue;
     const bool ticked =
         MayTick(arena, &request.arena, request.effort) && clock.Tick().ok();
     if (!ticked && !clock.logs_frees()) continue;
