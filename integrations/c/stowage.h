@@ -249,6 +249,111 @@ void stowage_graph_group_destroy(stowage_graph_group* group);
 stowage_status stowage_set_graph_group(int device, struct CUstream_st* stream,
                                        stowage_graph_group* group);
 
+/* ---- Tracking ----
+ * Thread-safe. docs/tracking.md is the guide. */
+
+/* Frees a `char**` result of a function below. Null is fine. */
+void stowage_text_free(char* text);
+
+/* The whole GPU as the driver sees it, other processes included. */
+stowage_status stowage_device_memory(int device, uint64_t* used_bytes,
+                                     uint64_t* free_bytes);
+
+/* Measures a pool, and labels the buffers that the thread which began it takes
+ * from that pool. One thread's scopes on a pool nest. */
+typedef struct stowage_scope stowage_scope;
+
+/* The strings are good while the scope is, or during the call of a sink. */
+typedef struct stowage_scope_metrics {
+  const char* pool;  /* Such as "cuda0". */
+  const char* label; /* Such as "step/forward". */
+  /* The whole pool's live bytes: now, and since the scope began. */
+  uint64_t current_bytes;
+  int64_t change_bytes;
+  uint64_t peak_bytes;
+  uint64_t held_bytes;
+  /* Only the live buffers made in this scope, or in one inside it. */
+  uint64_t own_bytes;
+  uint64_t own_peak_bytes;
+  int64_t unix_nanoseconds;
+} stowage_scope_metrics;
+
+/* Called, with no lock held, when a scope reports and when it ends. */
+typedef void (*stowage_metrics_sink)(const stowage_scope_metrics* metrics,
+                                     void* user_data);
+
+/* `sink` may be null, and `user_data` anything. */
+stowage_status stowage_scope_begin(stowage_pool* pool, const char* name,
+                                   stowage_metrics_sink sink, void* user_data,
+                                   stowage_scope** scope);
+stowage_status stowage_scope_read(stowage_scope* scope,
+                                  stowage_scope_metrics* metrics);
+stowage_status stowage_scope_report(stowage_scope* scope);
+stowage_status stowage_scope_reset_peak(stowage_scope* scope);
+/* Reports, and destroys the scope. Any thread may, in any order. Null is fine.
+ */
+void stowage_scope_end(stowage_scope* scope);
+
+/* Empty if this thread has no scope on the pool, or the buffer no label. */
+stowage_status stowage_current_label(stowage_pool* pool, char** label);
+stowage_status stowage_label_of(stowage_pool* pool, uint64_t pointer,
+                                char** label);
+
+/* The figures as one readable line, and a sink that writes it to stderr. */
+stowage_status stowage_metrics_line(const stowage_scope_metrics* metrics,
+                                    char** line);
+void stowage_log_sink(const stowage_scope_metrics* metrics, void* unused);
+
+/* A sink that keeps the latest figures of each label. Its `user_data` is the
+ * stowage_prometheus, which must outlive the scope. */
+typedef struct stowage_prometheus stowage_prometheus;
+stowage_status stowage_prometheus_create(stowage_prometheus** prometheus);
+void stowage_prometheus_sink(const stowage_scope_metrics* metrics,
+                             void* prometheus);
+stowage_status stowage_prometheus_text(stowage_prometheus* prometheus,
+                                       char** text);
+void stowage_prometheus_destroy(stowage_prometheus* prometheus);
+
+/* Logs the pool's allocations and frees for `stowage replay` and `stowage
+ * report`, replacing the file. Stopping fails if a write did. */
+stowage_status stowage_pool_start_recording(stowage_pool* pool,
+                                            const char* path);
+stowage_status stowage_pool_stop_recording(stowage_pool* pool);
+
+/* Where a pool's memory is at one moment. Needs no scope or recording. */
+typedef struct stowage_snapshot stowage_snapshot;
+
+typedef struct stowage_block {
+  uint64_t address;
+  uint64_t size;
+  uint64_t requested_size; /* 0 for memory that is free or pending. */
+  uint64_t stream;         /* The buffer's CUstream. */
+  const char* label;       /* Never null. */
+} stowage_block;
+
+/* A run of held memory, which its blocks tile in order. */
+typedef struct stowage_segment {
+  uint64_t address;
+  uint64_t size;
+  uint64_t stream; /* That of its first buffer, or 0. */
+  const stowage_block* blocks;
+  size_t block_count;
+} stowage_segment;
+
+stowage_status stowage_pool_snapshot(stowage_pool* pool,
+                                     stowage_snapshot** snapshot);
+/* In order of address, and good while the snapshot is. */
+stowage_status stowage_snapshot_segments(const stowage_snapshot* snapshot,
+                                         const stowage_segment** segments,
+                                         size_t* count);
+/* A table of the live bytes by label. */
+stowage_status stowage_snapshot_report(const stowage_snapshot* snapshot,
+                                       char** text);
+/* The JSON that PyTorch's memory viewer opens. */
+stowage_status stowage_snapshot_json(const stowage_snapshot* snapshot,
+                                     char** json);
+void stowage_snapshot_destroy(stowage_snapshot* snapshot);
+
 #pragma GCC visibility pop
 #ifdef __cplusplus
 }
