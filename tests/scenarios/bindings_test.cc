@@ -64,6 +64,7 @@ TEST_P(StorageScenario, TheLargestLaunchDoesNotLapTheRing) {
   const StorageHandle handle = NewFilled(storage(), kSize);
   ASSERT_OK_AND_ASSIGN(const StorageResource whole, storage().Get(handle));
   std::vector<KernelArgument> slices;
+  slices.reserve(kMostPointers);
   for (uint64_t i = 0; i < kMostPointers; ++i) {
     slices.emplace_back(StorageHandle{handle.id, i, 1});
   }
