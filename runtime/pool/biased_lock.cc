@@ -82,6 +82,16 @@ const ThreadRecord& CurrentThread() { return ThreadRegistry::Current(); }
 
 void BiasedLock::lock() {
   mutex_.lock();
+  EvictOwner();
+}
+
+std::unique_lock<BiasedLock> BiasedLock::LockAsWell() {
+  while (!mutex_.try_lock()) std::this_thread::yield();
+  EvictOwner();
+  return {*this, std::adopt_lock};
+}
+
+void BiasedLock::EvictOwner() {
   if (claimant_ != current_thread_) claims_ = 0;
   const ThreadRecord* owner = owner_.load(std::memory_order_relaxed);
   if (owner == nullptr || owner == current_thread_) return;

@@ -69,15 +69,22 @@ class BiasedLock {
     bool held_ = true;
   };
 
-  // The slow way in, for std::lock_guard. Several locks may be held so.
+  // The slow way in, for std::lock_guard.
   void lock();
   void unlock() { mutex_.unlock(); }
+
+  // For a thread that already holds another through lock(). These locks have no
+  // order among themselves, so such threads must exclude each other with a
+  // mutex taken first. It polls, which TSan does not take for an order.
+  [[nodiscard]] std::unique_lock<BiasedLock> LockAsWell();
 
  private:
   friend const ThreadRecord& CurrentThread();
   friend class ThreadRegistry;
 
   bool LockAndClaim();
+  // Needs mutex_.
+  void EvictOwner();
 
   // Until a thread has a record, it shares one that owns no lock.
   [[gnu::tls_model("initial-exec")]] static constinit thread_local ThreadRecord*

@@ -82,7 +82,7 @@ Pool::Provided Pool::Climb(Arena& arena, Arena* donor, uint64_t size) {
 
     const std::lock_guard arena_lock(arena.lock());
     std::unique_lock<BiasedLock> donor_lock;
-    if (donor != nullptr) donor_lock = std::unique_lock(donor->lock());
+    if (donor != nullptr) donor_lock = donor->lock().LockAsWell();
     demand_ = std::max(demand_, wanted);
     Provided provided = Provide({arena, donor, size, effort, alone});
     if (provided.ok() && provided->has_value()) return provided;

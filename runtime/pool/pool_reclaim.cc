@@ -174,7 +174,7 @@ bool Pool::Harvest(const Request& request) {
     LimitTail(arena);
     if (arena.spare_bytes() == 0) continue;
 
-    const std::lock_guard lock(arena.lock());
+    const std::unique_lock lock = arena.lock().LockAsWell();
     const bool small_too =
         !calm || arena.SmallHeapSpares(small_heap_allowance());
     bool worthwhile = small_too;
