@@ -2,7 +2,6 @@
 
 #include "stowage/cuda_backend/cuda_storage.h"
 
-#include <limits>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -14,8 +13,6 @@
 
 namespace stowage {
 namespace {
-
-constexpr uint64_t kEveryGeneration = std::numeric_limits<uint64_t>::max();
 
 // 32,764 bytes of parameters, at one byte each.
 constexpr size_t kMaxKernelArguments = 32764;
@@ -73,7 +70,7 @@ CudaStorage::~CudaStorage() {
       HoldForGraph(id, **graph).IgnoreError();
     }
   }
-  EndBorrows(kEveryGeneration).IgnoreError();
+  if (!borrowed_.empty()) FlushWithBorrows().IgnoreError();
   ledger_->Close();
 }
 
@@ -115,9 +112,7 @@ absl::Status CudaStorage::Dealloc(StorageId id) {
 }
 
 absl::Status CudaStorage::Flush() {
-  if (ABSL_PREDICT_FALSE(!borrowed_.empty())) {
-    STOWAGE_RETURN_IF_ERROR(EndBorrows(kEveryGeneration));
-  }
+  if (ABSL_PREDICT_FALSE(!borrowed_.empty())) return FlushWithBorrows();
   return ledger_->Flush();
 }
 

@@ -21,6 +21,7 @@
 namespace stowage {
 
 class CudaStream;
+class Fence;
 class GraphMemory;
 class Ledger;
 class SharedBuffer;
@@ -87,8 +88,12 @@ class CudaStorage final : public ComputeStorage {
   absl::Status BeginUse(const std::shared_ptr<SharedBuffer>& buffer,
                         GraphMemory* graph);
   absl::Status HoldForGraph(StorageId id, GraphMemory& graph);
-  // Ends the borrows whose bindings all came before `generation`.
-  absl::Status EndBorrows(uint64_t generation);
+  absl::Status FlushWithBorrows();
+  std::shared_ptr<Fence> NextFence();
+  // Ends the borrows whose bindings all came before `generation`. `fence` is
+  // from NextFence, with no launch since.
+  absl::Status EndBorrows(uint64_t generation,
+                          const std::shared_ptr<Fence>& fence);
 
   absl::Status CheckBinding(const Binding& binding, size_t position);
 

@@ -1,6 +1,7 @@
 // What a CudaStorage does when a graph or another stream has a part in a
 // buffer.
 
+#include <limits>
 #include <mutex>
 #include <utility>
 
@@ -135,7 +136,7 @@ absl::StatusOr<StorageResource> CudaStorage::GetWithCare(
   borrowed_.insert_or_assign(handle.id,
                              Borrowed{std::move(buffer), generation});
   if (borrowed_.size() > 2 * kBindingRingSize) {
-    EndBorrows(generation - kBindingRingSize).IgnoreError();
+    EndBorrows(generation - kBindingRingSize, NextFence()).IgnoreError();
   }
   return resource;
 }
@@ -171,14 +172,26 @@ absl::Status CudaStorage::DeallocWithCare(StorageId id) {
   return owner->Dealloc(id, temporary);
 }
 
-absl::Status CudaStorage::EndBorrows(uint64_t generation) {
-  if (InForkedChild() || borrowed_.empty()) return absl::OkStatus();
+// The frees go first, so that one event serves them and the borrows.
+absl::Status CudaStorage::FlushWithBorrows() {
+  if (InForkedChild()) return absl::OkStatus();
+  const FencePtr fence = NextFence();
+  absl::Status status = ledger_->Flush();
+  status.Update(EndBorrows(std::numeric_limits<uint64_t>::max(), fence));
+  return status;
+}
+
+FencePtr CudaStorage::NextFence() {
+  const BiasedLock::Guard guard(ledger_->arena()->lock());
+  return ledger_->arena()->clock().NextFence();
+}
+
+absl::Status CudaStorage::EndBorrows(uint64_t generation,
+                                     const FencePtr& fence) {
   Arena& arena = *ledger_->arena();
-  FencePtr fence;
   absl::Status status;
-  {
+  if (!HasDriverEvent(fence)) {
     const BiasedLock::Guard guard(arena.lock());
-    fence = arena.clock().NextFence();
     // If this fails, the fence gets its event from a later tick.
     status = arena.clock().Tick();
   }

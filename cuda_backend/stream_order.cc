@@ -22,11 +22,6 @@ absl::Status WaitForFence(const FencePtr& fence, CudaStream& stream,
   return stream.WaitInGraph(event, CU_EVENT_WAIT_EXTERNAL);
 }
 
-bool HasDriverEvent(const FencePtr& fence) {
-  return fence != nullptr &&
-         dynamic_cast<CudaEvent*>(fence->event()) != nullptr;
-}
-
 absl::StatusOr<bool> InSameCapture(const CudaStream& a, const CudaStream& b) {
   STOWAGE_ASSIGN_OR_RETURN(const auto first, a.CurrentCapture());
   STOWAGE_ASSIGN_OR_RETURN(const auto second, b.CurrentCapture());
@@ -34,6 +29,11 @@ absl::StatusOr<bool> InSameCapture(const CudaStream& a, const CudaStream& b) {
 }
 
 }  // namespace
+
+bool HasDriverEvent(const FencePtr& fence) {
+  return fence != nullptr &&
+         dynamic_cast<CudaEvent*>(fence->event()) != nullptr;
+}
 
 absl::Status OrderBehind(const SharedBuffer::Use& use, CudaStream& stream,
                          GraphMemory* graph) {

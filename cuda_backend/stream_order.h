@@ -8,6 +8,9 @@
 
 namespace stowage {
 
+// Whether a stream can wait for `fence`, which may be null.
+bool HasDriverEvent(const FencePtr& fence);
+
 // Puts the later work of `stream` behind another storage's use of a buffer.
 // `graph` is that of the capture that `stream` is in, or null. Fails with
 // kCapturing if the other stream is in a capture that this one is not in: CUDA
