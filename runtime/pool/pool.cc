@@ -129,7 +129,13 @@ absl::Status Pool::OutOfMemoryError(uint64_t size) {
 
 absl::Status Pool::Upkeep(Arena& arena) {
   absl::Status status = arena.clock().Tick();
-  return KindOf(status) == ErrorKind::kCapturing ? absl::OkStatus() : status;
+  // A stream that is being captured, or whose thread has exited, takes no
+  // event. Its frees are good all the same, and wait for a later tick or a
+  // drain.
+  const ErrorKind kind = KindOf(status);
+  return kind == ErrorKind::kCapturing || kind == ErrorKind::kUnavailable
+             ? absl::OkStatus()
+             : status;
 }
 
 void Pool::Retire(Retiree retiree) {
