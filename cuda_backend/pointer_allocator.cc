@@ -109,13 +109,7 @@ absl::Status PointerAllocator::Free(CUdeviceptr pointer, CUstream stream) {
   {
     const BiasedLock::Guard guard(arena.lock());
     lane.buffers.Prefetch(pointer);
-    freed = IsPlainStream(stream) &&
-            lane.buffers.TakeIf(pointer, [&](const Allocation& allocation) {
-              if (allocation.tag != TagOf(lane)) return false;
-              arena.Kill(allocation);
-              arena.Free(allocation);
-              return true;
-            });
+    freed = IsPlainStream(stream) && FreeUnshared(lane, pointer);
     if (ABSL_PREDICT_TRUE(freed && !arena.NeedsUpkeep())) {
       return absl::OkStatus();
     }

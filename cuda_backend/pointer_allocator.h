@@ -69,6 +69,19 @@ class PointerAllocator {
     return static_cast<uint32_t>(lane.arena->clock().key() << 1);
   }
 
+  // Frees a buffer that only the lane's present stream has used, which is not
+  // being captured. Needs the arena's lock.
+  [[gnu::always_inline]] static bool FreeUnshared(Lane& lane,
+                                                  CUdeviceptr pointer) {
+    Arena& arena = *lane.arena;
+    return lane.buffers.TakeIf(pointer, [&](const Allocation& allocation) {
+      if (allocation.tag != TagOf(lane)) return false;
+      arena.Kill(allocation);
+      arena.Free(allocation);
+      return true;
+    });
+  }
+
   Lane& LaneOf(CUstream stream);
   Lane& AddLane(const void* key, CUstream stream, std::atomic<Lane*>& bucket);
   bool IsPlainStream(CUstream stream) const;

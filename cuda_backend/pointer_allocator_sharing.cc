@@ -174,6 +174,13 @@ absl::Status PointerAllocator::FreeWithCare(CUdeviceptr pointer, Lane& lane,
   const bool failed_capture = KindOf(visited.status()) == ErrorKind::kCapturing;
   if (!failed_capture) STOWAGE_RETURN_IF_ERROR(visited.status());
   const std::shared_ptr<GraphMemory> graph = visited.value_or(nullptr);
+  if (stream == CU_STREAM_PER_THREAD && graph == nullptr && !failed_capture) {
+    const BiasedLock::Guard guard(lane.arena->lock());
+    if (FreeUnshared(lane, pointer)) {
+      if (lane.arena->NeedsUpkeep()) pool_->Upkeep(*lane.arena).IgnoreError();
+      return absl::OkStatus();
+    }
+  }
   STOWAGE_ASSIGN_OR_RETURN(const Found found, Share(pointer, lane, true));
   SharedBuffer& buffer = *found.buffer;
   buffer.Kill();
