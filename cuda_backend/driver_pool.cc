@@ -1,7 +1,9 @@
 #include "stowage/cuda_backend/driver_pool.h"
 
+#include <algorithm>
 #include <limits>
 #include <utility>
+#include <vector>
 
 #include "stowage/cuda_backend/cuda_stream.h"
 #include "stowage/cuda_backend/device_pages.h"
@@ -18,6 +20,19 @@ absl::StatusOr<const CudaStream*> UsableStream(Arena& arena) {
   if (stream == nullptr) return nullptr;
   STOWAGE_ASSIGN_OR_RETURN(const bool blocked, stream->IsBlocked());
   return blocked ? nullptr : stream;
+}
+
+// Takes out a freed buffer of exactly `padded` bytes, and returns its address
+// or 0.
+uint64_t TakeLooseFree(Arena& arena, uint64_t padded) {
+  std::vector<Range>& frees = arena.loose_frees();
+  const auto match =
+      std::find_if(frees.rbegin(), frees.rend(),
+                   [&](Range range) { return range.size() == padded; });
+  if (match == frees.rend()) return 0;
+  const uint64_t address = std::exchange(*match, frees.back()).begin;
+  frees.pop_back();
+  return address;
 }
 
 }  // namespace
@@ -131,13 +146,18 @@ Pool::Provided DriverPool::Provide(const Request& request) {
   Arena& arena = request.arena;
   if (arena.NeedsUpkeep()) STOWAGE_RETURN_IF_ERROR(Upkeep(arena));
   const uint64_t padded = arena.PaddedSize(request.size);
+  // What a graph frees cannot go back to the driver, so it is used again here.
+  const bool for_graph = arena.clock().reach() == Reach::kNever;
+  if (const uint64_t reused = for_graph ? TakeLooseFree(arena, padded) : 0) {
+    return arena.Admit(reused, request.size, kNoBlock);
+  }
   if (handed_out_ + padded > limit()) return std::nullopt;
 
   STOWAGE_ASSIGN_OR_RETURN(const CudaStream* stream, UsableStream(arena));
-  // Only the bytes asked for, so that compute-sanitizer sees the true end.
+  // Otherwise only the bytes asked for, so that compute-sanitizer sees the end.
   STOWAGE_ASSIGN_OR_RETURN(
       const uint64_t address,
-      Take(request.size, arena.alignment(),
+      Take(for_graph ? padded : request.size, arena.alignment(),
            stream != nullptr ? stream->handle() : own_stream_));
   if (address == 0) return std::nullopt;
   handed_out_ += padded;
