@@ -6,7 +6,9 @@
 #include <functional>
 #include <future>
 #include <memory>
+#include <optional>
 #include <thread>
+#include <utility>
 
 #include "stowage/cuda_backend/context.h"
 #include "stowage/tests/support/cuda_test.h"
@@ -119,6 +121,44 @@ TEST_F(CaptureFacts, WaitingForAnotherStreamIsHarmlessWhenRelaxed) {
   };
   EXPECT_TRUE(Ruins(wait));
   EXPECT_FALSE(Ruins(Relaxed(wait)));
+}
+
+// Frees pinned memory in mid-capture, with work queued on a destroyed stream.
+void ExpectPinnedFreeToDrain(StreamRef capturing, bool on_another_thread) {
+  std::optional<TestStream> doomed(std::in_place);
+  Lag(*doomed, kLag);
+  const RecordedEvent work(*doomed);
+  doomed.reset();
+  const Call drain = Relaxed([&](StreamRef) {
+    void* pinned = nullptr;
+    ASSERT_CUDA(RawDriver().MemHostAlloc(&pinned, 1, 0));
+    EXPECT_CUDA(RawDriver().MemFreeHost(pinned));
+    EXPECT_CUDA(work.Query());
+  });
+  const OnDevice on_device(0);
+  TestGraph graph(capturing);
+  Lag(capturing, {});
+  (on_another_thread ? OnAnotherThread(drain) : drain)(capturing);
+  EXPECT_CUDA(graph.End());
+}
+
+TEST_F(CaptureFacts, FreeingPinnedMemoryWaitsForDeadStreamsAndSparesCaptures) {
+  for (const auto flags : {CU_STREAM_NON_BLOCKING, CU_STREAM_DEFAULT}) {
+    const TestStream stream(0, flags);
+    ExpectPinnedFreeToDrain(stream, false);
+    ExpectPinnedFreeToDrain(stream, true);
+  }
+}
+
+TEST_F(CaptureFacts, TheLegacyStreamTellsOfAnotherThreadsPerThreadCapture) {
+  const StreamRef per_thread = {CU_STREAM_PER_THREAD};
+  TestGraph graph(per_thread);
+  OnAnotherThread([](StreamRef) {
+    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+    EXPECT_EQ(RawDriver().StreamIsCapturing(CU_STREAM_LEGACY, &status),
+              CUDA_ERROR_STREAM_CAPTURE_IMPLICIT);
+  })(per_thread);
+  EXPECT_CUDA(graph.End());
 }
 
 TEST_F(CaptureFacts, WaitingForTheContextRuinsACaptureEvenWhenRelaxed) {

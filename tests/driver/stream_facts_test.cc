@@ -89,6 +89,18 @@ TEST_F(StreamFacts, ThePerThreadHandleMeansAnotherStreamInEachThread) {
   EXPECT_EQ(IdOf({nullptr}), legacy);
 }
 
+TEST_F(StreamFacts, AnEventOnTheLegacyStreamIsBehindAnotherThreadsStream) {
+  const StreamRef per_thread = {CU_STREAM_PER_THREAD};
+  const TestStream reader;
+  const RawBuffer buffer(kSize);
+  Lag(per_thread, kLag);
+  FillPattern(per_thread, buffer.address(), kSize, 7);
+  std::thread([&] {
+    EXPECT_CUDA(RecordedEvent({CU_STREAM_LEGACY}).AwaitOn(reader));
+    EXPECT_EQ(CountWrongBytes(reader, buffer.address(), kSize, 7), 0);
+  }).join();
+}
+
 TEST_F(StreamFacts, WithNoContextOnlyCallsOnAnExplicitStreamWork) {
   const TestStream stream;
   ASSERT_EQ(CurrentContext(), nullptr);
