@@ -160,7 +160,8 @@ class Pool : public MemoryPool {
   void Route(Retiree retiree);
   void EmptyClosedArenas();
   bool SettlePassed();
-  absl::Status ForceRetirees(const Arena& caller);
+  absl::Status ForceRetirees(Arena& caller);
+  absl::StatusOr<bool> Force(const Retiree& retiree, Arena& caller);
   absl::Status Drain(std::unique_lock<std::mutex>& lock);
   void SendToLimbo(FencePtr fence, std::vector<Range> ranges);
   void RenewDrainFence();

@@ -194,24 +194,50 @@ void Pool::NoteDonation(const Request& request) {
   MemberOf(request.arena).gate.Add(request.donor->clock().NextFence());
 }
 
-absl::Status Pool::ForceRetirees(const Arena& caller) {
+absl::Status Pool::ForceRetirees(Arena& caller) {
+  const std::lock_guard lock(caller.lock());
   absl::Status status;
-  for (auto& [unused, retiree] : quarantine_.TakeAll()) {
-    Arena& arena = *retiree.arena;
-    if (MayTick(arena, &caller, Effort::kForced)) {
-      const std::lock_guard lock(arena.lock());
-      const std::shared_ptr<Stream>& stream = arena.clock().stream();
-      while (const FencePtr fence = retiree.fences.Unpassed()) {
-        if (stream == nullptr || fence->event() == nullptr) break;
-        const absl::StatusOr<bool> waits = stream->Wait(*fence->event());
-        status.Update(waits.status());
-        if (!waits.value_or(false)) break;
-        retiree.fences.DropUnpassed();
-      }
-    }
-    Route(std::move(retiree));
+  for (auto& entry : quarantine_.TakeAll()) {
+    const absl::StatusOr<bool> forced = Force(entry.item, caller);
+    status.Update(forced.status());
+    if (!forced.value_or(false)) quarantine_.Push(std::move(entry));
   }
   return status;
+}
+
+// Puts the caller's stream behind every user of the buffer, and gives it the
+// memory. No other stream may be made to wait: its thread may just be beginning
+// a capture, which that would ruin.
+absl::StatusOr<bool> Pool::Force(const Retiree& retiree, Arena& caller) {
+  const std::shared_ptr<Stream>& stream = caller.clock().stream();
+  Arena& owner = *retiree.arena;
+  if (stream == nullptr || !MayTick(owner, &caller, Effort::kForced)) {
+    return false;
+  }
+  FenceSet fences = retiree.fences;
+  std::unique_lock<BiasedLock> owner_lock;
+  if (&owner != &caller) {
+    owner_lock = owner.lock().LockAsWell();
+    if (!owner.clock().Tick().ok()) return false;
+    fences.Add(owner.clock().last_fence());
+  }
+  while (const FencePtr fence = fences.Unpassed()) {
+    if (fence->event() == nullptr) return false;
+    STOWAGE_ASSIGN_OR_RETURN(const bool waits, stream->Wait(*fence->event()));
+    if (!waits) return false;
+    fences.DropUnpassed();
+  }
+  if (&owner == &caller) {
+    owner.Free(retiree.allocation);
+    return true;
+  }
+  const absl::StatusOr<std::shared_ptr<Event>> behind_all = stream->Record();
+  if (!behind_all.ok()) return false;
+  owner.Free(retiree.allocation);
+  owner.clock().TickWith(*behind_all);
+  caller.clock().TickWith(*behind_all);
+  SendToLimbo(caller.clock().last_fence(), RemoveAll(owner));
+  return true;
 }
 
 absl::Status Pool::Drain(std::unique_lock<std::mutex>& lock) {

@@ -91,6 +91,27 @@ TEST_P(EitherInterface, TheOnlyMemoryThatFitsWaitsForItsBusyBorrower) {
   }
 }
 
+TEST_P(Handles, TakingABorrowedBuffersMemoryHoldsUpOnlyTheTaker) {
+  STOWAGE_REQUIRE_VIRTUAL_MEMORY();
+  ASSERT_OK(pool().SetLimit(kLarge));
+  Client owner = NewClient();
+  Client borrower = NewClient();
+  Client taker = NewClient();
+  const Buffer buffer = owner.NewFilled(kLarge);
+  Synchronize(owner.stream());
+  Gate gate(borrower.stream());
+  borrower.Verify(buffer);
+  owner.Free(buffer);
+  const Buffer half = taker.NewFilled(kLarge / 2);
+  Synchronize(owner.stream());
+
+  // The owner's stream has no head start on the other half either.
+  owner.Verify(owner.NewFilled(kLarge / 2));
+  gate.Open();
+  Synchronize(owner.stream());
+  taker.Verify(half);
+}
+
 TEST_P(EitherInterface, FreesRecycleWhileAnotherStreamIsStalled) {
   Client stalled = NewClient();
   std::array<Client, 2> clients = {NewClient(), NewClient()};
