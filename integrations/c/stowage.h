@@ -75,8 +75,7 @@ void stowage_free(void* ptr, size_t size, int device,
 stowage_status stowage_record_stream(void* ptr, int device,
                                      struct CUstream_st* stream);
 
-/* stowage_pool_trim on every device in use. Not to be called during a capture.
- * A failure sets the last error. */
+/* stowage_pool_trim on every device in use. A failure sets the last error. */
 void stowage_empty_cache(void);
 
 /* ---- Handles ---- */
