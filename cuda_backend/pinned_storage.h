@@ -1,0 +1,63 @@
+#ifndef STOWAGE_CUDA_BACKEND_PINNED_STORAGE_H_
+#define STOWAGE_CUDA_BACKEND_PINNED_STORAGE_H_
+
+#include <cuda.h>
+
+#include <cstdint>
+#include <memory>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "stowage/runtime/buffer/buffer.h"
+#include "stowage/runtime/host_storage.h"
+
+namespace stowage {
+
+class CudaStream;
+
+// Page-locked host memory for the work on one stream: huge pages on the GPU's
+// NUMA node, with the same address on the CPU and on every GPU.
+//
+// The CPU may write a new buffer at once, so a freed one is not used again,
+// even by this storage, until the work launched on the stream before its Flush
+// has finished. Graphs do not own pinned memory: keep a buffer for as long as a
+// graph that uses it. No call needs a current context.
+class PinnedStorage final : public HostStorage {
+ public:
+  // On the device's process-wide pinned pool. `stream` must outlive the
+  // storage. `alignment` is a power of two from 256 bytes to 2 MiB.
+  static absl::StatusOr<std::unique_ptr<PinnedStorage>> Create(
+      int device = 0, CUstream stream = nullptr, uint64_t alignment = 256);
+  // On a separate pool, which ends with its storages and buffers.
+  static absl::StatusOr<std::unique_ptr<PinnedStorage>> CreateOnNewPool(
+      int device = 0, CUstream stream = nullptr, uint64_t alignment = 256);
+
+  // Another storage on the same pool. Each one's ids are foreign to the other.
+  absl::StatusOr<std::unique_ptr<PinnedStorage>> CreateSibling(
+      CUstream stream) const;
+
+  absl::StatusOr<StorageHandle> Alloc(uint64_t size) override;
+  absl::Status Flush() override;
+  Region RegionOf(const StorageResource& resource) const override;
+
+ private:
+  static absl::StatusOr<std::unique_ptr<PinnedStorage>> OnPool(
+      std::shared_ptr<Pool> pool, int device, CUstream stream,
+      uint64_t alignment);
+
+  PinnedStorage(std::shared_ptr<Ledger> ledger,
+                std::shared_ptr<CudaStream> stream);
+
+  void CatchUp();
+
+  const std::shared_ptr<CudaStream> stream_;
+};
+
+// Pinned memory that bypasses the CPU's caches: for the CPU to write and the
+// GPU to read, since the CPU reads it very slowly. Only the driver can make it,
+// so it is not pooled, and freeing it waits for the device.
+absl::StatusOr<Buffer> AllocWriteCombined(int device, uint64_t size);
+
+}  // namespace stowage
+
+#endif  // STOWAGE_CUDA_BACKEND_PINNED_STORAGE_H_
