@@ -8,7 +8,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "stowage.h"
+#include "stowage/integrations/c/stowage.h"
 
 #define CHECK(condition) Check(condition, #condition, __LINE__)
 #define OK(call) CHECK((call) == STOWAGE_OK)
