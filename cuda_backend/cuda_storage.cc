@@ -116,8 +116,8 @@ absl::Status CudaStorage::Flush() {
   return ledger_->Flush();
 }
 
-absl::Status CudaStorage::CheckBinding(const Binding& binding,
-                                       size_t position) {
+absl::Status CudaStorage::UseBinding(const Binding& binding, size_t position,
+                                     GraphMemory* graph) {
   const Ledger::BindingState state = ledger_->StateOf(binding);
   const char* fault = nullptr;
   if (!ring_.Made(binding)) {
@@ -126,6 +126,8 @@ absl::Status CudaStorage::CheckBinding(const Binding& binding,
     fault = "its slot has been handed out again";
   } else if (!state.has_buffer && !borrowed_.contains(binding.id)) {
     fault = "a Flush has freed its buffer, or ended the borrow";
+  } else if (graph != nullptr || state.is_lent || !state.has_buffer) {
+    return UseAgain(binding.id, graph);
   } else {
     return absl::OkStatus();
   }
@@ -172,10 +174,7 @@ absl::StatusOr<void**> CudaStorage::KernelArguments(
   for (size_t i = 0; i < arguments.size(); ++i) {
     const auto* binding = std::get_if<Binding>(&arguments[i].value());
     if (binding == nullptr) continue;
-    STOWAGE_RETURN_IF_ERROR(CheckBinding(*binding, i));
-    if (graph != nullptr) {
-      STOWAGE_RETURN_IF_ERROR(HoldForGraph(binding->id, *graph));
-    }
+    STOWAGE_RETURN_IF_ERROR(UseBinding(*binding, i, graph.get()));
     argument_pointers_[i] = binding->slot;
   }
   return argument_pointers_.data();

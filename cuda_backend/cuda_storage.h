@@ -61,7 +61,8 @@ class CudaStorage final : public ComputeStorage {
 
   // The `kernelParams` of a cuLaunchKernel on stream(), good until the next
   // call on this storage. Resolves each handle as Get does, and fails with
-  // kStaleBinding if a binding is no longer good.
+  // kStaleBinding if a binding is no longer good. The stream also waits for
+  // those that have used a binding's buffer since its Get.
   absl::StatusOr<void**> KernelArguments(
       absl::Span<const KernelArgument> arguments);
 
@@ -87,6 +88,7 @@ class CudaStorage final : public ComputeStorage {
   absl::StatusOr<std::shared_ptr<Ledger>> ReachableOwnerOf(StorageId id);
   absl::Status BeginUse(const std::shared_ptr<SharedBuffer>& buffer,
                         GraphMemory* graph);
+  absl::Status UseAgain(StorageId id, GraphMemory* graph);
   absl::Status HoldForGraph(StorageId id, GraphMemory& graph);
   absl::Status FlushWithBorrows();
   std::shared_ptr<Fence> NextFence();
@@ -95,7 +97,8 @@ class CudaStorage final : public ComputeStorage {
   absl::Status EndBorrows(uint64_t generation,
                           const std::shared_ptr<Fence>& fence);
 
-  absl::Status CheckBinding(const Binding& binding, size_t position);
+  absl::Status UseBinding(const Binding& binding, size_t position,
+                          GraphMemory* graph);
 
   const std::shared_ptr<Ledger> ledger_;
   // Whether Alloc and Get must take their slow paths: while a capture was last

@@ -141,11 +141,18 @@ absl::StatusOr<StorageResource> CudaStorage::GetWithCare(
   return resource;
 }
 
-absl::Status CudaStorage::HoldForGraph(StorageId id, GraphMemory& graph) {
+// Another stream may have had the buffer, or a capture have begun, between a
+// binding's Get and its launch.
+absl::Status CudaStorage::UseAgain(StorageId id, GraphMemory* graph) {
   if (const auto it = borrowed_.find(id); it != borrowed_.end()) {
-    graph.Hold(it->second.buffer);
-    return absl::OkStatus();
+    return BeginUse(it->second.buffer, graph);
   }
+  STOWAGE_ASSIGN_OR_RETURN(const auto buffer,
+                           Share(*ledger_, {id}, Purpose::kHoldAny));
+  return BeginUse(buffer, graph);
+}
+
+absl::Status CudaStorage::HoldForGraph(StorageId id, GraphMemory& graph) {
   STOWAGE_ASSIGN_OR_RETURN(auto buffer,
                            Share(*ledger_, {id}, Purpose::kHoldAny));
   if (!graph.IsTemporary(*buffer, *ledger_->arena())) {

@@ -147,9 +147,11 @@ uint64_t Ledger::NewGeneration() {
 
 Ledger::BindingState Ledger::StateOf(const Binding& binding) {
   const BiasedLock::Guard guard(arena_->lock());
+  const Allocation* allocation = buffers_.Find(binding.id.value);
+  if (allocation == nullptr) allocation = FindPending(binding.id);
   return {next_generation_ - binding.generation - 1 < kBindingRingSize,
-          buffers_.Find(binding.id.value) != nullptr ||
-              FindPending(binding.id) != nullptr};
+          allocation != nullptr,
+          allocation != nullptr && (allocation->tag & kLent) != 0};
 }
 
 std::vector<StorageId> Ledger::LiveIds() {

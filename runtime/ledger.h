@@ -60,11 +60,12 @@ class Ledger : public std::enable_shared_from_this<Ledger> {
 
   // The generation for a binding to a buffer that is not in this ledger.
   uint64_t NewGeneration();
-  // Whether the binding's slot has not been handed out again, and whether its
-  // buffer is live or pending here.
+  // Whether the binding's slot has not been handed out again, whether its
+  // buffer is live or pending here, and whether that is lent.
   struct BindingState {
     bool has_slot;
     bool has_buffer;
+    bool is_lent;
   };
   BindingState StateOf(const Binding& binding);
 
