@@ -254,7 +254,10 @@ absl::Status Pool::Drain(std::unique_lock<std::mutex>& lock) {
   for (auto& entry : quarantine_.TakeAll()) {
     Arena& arena = *entry.item.arena;
     if (arena.clock().reach() == Reach::kNever || MemberOf(arena).closed) {
-      quarantine_.Push(std::move(entry));
+      // A fence of another pool's stream may never get an event that passes.
+      entry.item.fences = {};
+      entry.item.fences.Add(drain_fence_);
+      quarantine_.Push({drain_fence_, std::move(entry.item)});
       continue;
     }
     const std::lock_guard arena_lock(arena.lock());
