@@ -14,8 +14,11 @@ absl::Status WaitForFence(const FencePtr& fence, CudaStream& stream,
                           GraphMemory* graph) {
   const auto& event = static_cast<const CudaEvent&>(*fence->event());
   if (graph == nullptr) {
-    // A capture that has failed takes no wait, and runs no work either.
-    return stream.Wait(*fence->event()).status();
+    STOWAGE_ASSIGN_OR_RETURN(const bool waits, stream.Wait(*fence->event()));
+    if (waits) return absl::OkStatus();
+    return MakeError(ErrorKind::kCapturing,
+                     "the stream cannot wait for the buffer's other streams "
+                     "until the capture that blocks it has ended");
   }
   // The graph waits at each launch, so the event must stay as it is.
   graph->Hold(fence);
