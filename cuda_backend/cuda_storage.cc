@@ -69,6 +69,8 @@ CudaStorage::~CudaStorage() {
     for (const StorageId id : ledger_->LiveIds()) {
       HoldForGraph(id, **graph).IgnoreError();
     }
+    (*graph)->SetLastEventOf(ledger_->arena(),
+                             stream_->RecordInGraph().value_or(nullptr));
   }
   if (!borrowed_.empty()) FlushWithBorrows().IgnoreError();
   ledger_->Close();

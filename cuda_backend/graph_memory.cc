@@ -124,6 +124,19 @@ void GraphMemory::Hold(std::shared_ptr<void> thing) {
   held_.insert(std::move(thing));
 }
 
+void GraphMemory::SetLastEventOf(const std::shared_ptr<Arena>& owner,
+                                 std::shared_ptr<CudaEvent> event) {
+  Hold(owner);
+  const std::lock_guard lock(mutex_);
+  last_events_[owner.get()] = std::move(event);
+}
+
+std::shared_ptr<CudaEvent> GraphMemory::LastEventOf(const Arena& owner) {
+  const std::lock_guard lock(mutex_);
+  const auto it = last_events_.find(&owner);
+  return it == last_events_.end() ? nullptr : it->second;
+}
+
 CaptureRegistry::CaptureRegistry(std::shared_ptr<Pool> pool)
     : pool_(std::move(pool)) {}
 

@@ -55,6 +55,13 @@ class GraphMemory {
   // Keeps a buffer or an event that the graph refers to.
   void Hold(std::shared_ptr<void> thing);
 
+  // A storage that is destroyed during the capture leaves an event of the
+  // capture behind, for later users of its buffers and borrows to wait on.
+  void SetLastEventOf(const std::shared_ptr<Arena>& owner,
+                      std::shared_ptr<CudaEvent> event);
+  // Null if it has left none.
+  std::shared_ptr<CudaEvent> LastEventOf(const Arena& owner);
+
  private:
   std::shared_ptr<Arena> ArenaFor(const Arena& owner, GraphGroup* group);
 
@@ -63,6 +70,7 @@ class GraphMemory {
   std::mutex mutex_;
   absl::flat_hash_map<const Arena*, std::shared_ptr<GraphArena>> arenas_;
   absl::flat_hash_set<std::shared_ptr<void>> held_;
+  absl::flat_hash_map<const Arena*, std::shared_ptr<CudaEvent>> last_events_;
 };
 
 // Finds the GraphMemory of captures that nobody announced. Thread-safe.

@@ -25,6 +25,17 @@ absl::Status WaitForFence(const FencePtr& fence, CudaStream& stream,
   return stream.WaitInGraph(event, CU_EVENT_WAIT_EXTERNAL);
 }
 
+// For a stream that is gone, and may have been on any device.
+absl::Status DrainEveryContext() {
+  STOWAGE_ASSIGN_OR_RETURN(const int count, Context::DeviceCount());
+  for (int device = 0; device < count; ++device) {
+    if (!Context::Exists(device)) continue;
+    STOWAGE_ASSIGN_OR_RETURN(const Context* context, Context::Get(device));
+    STOWAGE_RETURN_IF_ERROR(DrainContext(*context));
+  }
+  return absl::OkStatus();
+}
+
 absl::StatusOr<bool> InSameCapture(const CudaStream& a, const CudaStream& b) {
   STOWAGE_ASSIGN_OR_RETURN(const auto first, a.CurrentCapture());
   STOWAGE_ASSIGN_OR_RETURN(const auto second, b.CurrentCapture());
@@ -69,9 +80,12 @@ absl::Status OrderBehind(const SharedBuffer::Use& use, CudaStream& stream,
   }
   const FencePtr fence = clock.last_fence();
   lock.unlock();
+  if (const auto last = graph ? graph->LastEventOf(*use.user) : nullptr) {
+    return stream.WaitInGraph(*last, CU_EVENT_WAIT_DEFAULT);
+  }
   if (HasDriverEvent(fence)) return WaitForFence(fence, stream, graph);
   // The storage is gone, and could not fence its stream as it went.
-  return fence->Passed() ? absl::OkStatus() : DrainContext(stream.context());
+  return fence->Passed() ? absl::OkStatus() : DrainEveryContext();
 }
 
 }  // namespace stowage
