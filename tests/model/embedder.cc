@@ -1,0 +1,310 @@
+// What is the same for handles and pointers.
+
+#include "stowage/tests/model/embedder.h"
+
+#include <algorithm>
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <thread>
+#include <utility>
+
+#include "gtest/gtest.h"
+#include "stowage/runtime/error.h"
+#include "stowage/tests/fake_driver/fake_driver.h"
+#include "stowage/tests/support/driver_spy.h"
+#include "stowage/tests/support/status_macros.h"
+#include "stowage/tests/support/test_driver.h"
+
+namespace stowage::model {
+namespace {
+
+using enum Verb;
+
+constexpr size_t kMostBuffers = 400;
+constexpr uint64_t kDefaultAlignment = 256;
+
+// Far apart, so that no two threads write the same pattern.
+uint64_t FirstSeed() {
+  static constinit std::atomic<uint64_t> embedders = 0;
+  return ++embedders << 32;
+}
+
+void Stall(const Queue& queue, bool stalled) {
+  const test::OnDevice on_device(queue.stream.device);
+  fake::SetStalled(queue.stream.handle, stalled);
+}
+
+}  // namespace
+
+Embedder::Embedder(Machine& machine)
+    : machine_(machine),
+      grouped_(std::make_shared<Series>(Series{CudaDevice::NewGraphGroup()})),
+      last_seed_(FirstSeed()) {
+  for (int i = 0; i < kStreams; ++i) OpenQueue(i, i == kLegacy - 1 ? 1 : 0);
+}
+
+Embedder::~Embedder() {
+  for (const QueuePtr& queue : queues_) {
+    if (queue == nullptr || queue->gone) continue;
+    CloseStorage(queue);
+    Stall(*queue, false);
+  }
+}
+
+void Embedder::Apply(const Operation& operation) {
+  const auto [verb, stream, pick, value] = operation;
+  const int index = stream % kStreams;
+  const QueuePtr queue = queues_[index];
+  const std::optional<uint32_t> failure = std::exchange(failure_, {});
+  if (failure) {
+    test::FailNthCall(
+        1 + (*failure / 16) % (2 << (*failure / 2 % 8)),
+        *failure % 2 == 0 ? CUDA_ERROR_UNKNOWN : CUDA_ERROR_OUT_OF_MEMORY);
+  }
+  switch (verb) {
+    case kAlloc:
+    case kMalloc:
+      Allocate(queue, value, verb == kAlloc, pick);
+      break;
+    case kWrite:
+    case kCheck:
+      if (const BufferPtr buffer = Pick(pick)) {
+        Use(queue, *buffer,
+            {verb == kWrite, static_cast<Way>(value % 4), value / 4 % 2 == 1,
+             value / 8 % 8, value / 64 % 8});
+      }
+      break;
+    case kFree:
+      if (const BufferPtr buffer = Pick(pick)) Free(queue, buffer, value);
+      break;
+    case kFlush:
+      Flush(*queue);
+      break;
+    case kResolve:
+      if (const BufferPtr buffer = Pick(pick)) Resolve(*queue, buffer);
+      break;
+    case kLaunchLate:
+      LaunchLate(*queue, pick, value % 2 == 1);
+      break;
+    case kChurn:
+      Churn(*queue, value);
+      break;
+    case kMisuse:
+      if (const BufferPtr buffer = Pick(pick)) Misuse(*queue, buffer, value);
+      break;
+    case kReopenStorage:
+    case kReplaceStream:
+      // Other threads may have the first queue's handles.
+      if (machine_.has_threads && index == 0) break;
+      if (verb == kReplaceStream) {
+        ReplaceStream(index, value % 4 == 3 ? 1 : 0);
+      } else {
+        CloseStorage(queue);
+        OpenStorage(*queue, kDefaultAlignment << value % 14);
+      }
+      break;
+    case kOnOtherThread:
+      OnOtherThread(Pick(pick), value);
+      break;
+    case kStall:
+      Stall(*queue, value % 2 == 1);
+      break;
+    case kPassTime:
+      fake::LetTimePass(static_cast<int>(value % 64));
+      if (value / 64 % 8 == 0) fake::FinishCallbacks();
+      break;
+    case kBeginCapture:
+      BeginCapture(queue, value);
+      break;
+    case kForkCapture:
+      ForkCapture(queue);
+      break;
+    case kRuinCapture:
+      RuinCapture();
+      break;
+    case kEndCapture:
+      EndCapture();
+      break;
+    case kReplay:
+      Replay(queue, pick);
+      break;
+    case kDestroyGraph:
+      DestroyGraph(pick);
+      break;
+    case kSetLimit:
+    case kPreallocate:
+    case kTrim:
+    case kCheckFigures:
+      machine_.pools[queue->stream.device].Apply(operation,
+                                                 queue->unflushed_bytes);
+      break;
+    case kFailDriverCall:
+      if (!machine_.has_threads) failure_ = value;
+      break;
+    case kHandOver:
+      HandOver(pick);
+      break;
+    case kTakeOver:
+      TakeOver();
+      break;
+  }
+  if (failure) test::StopFailing();
+}
+
+void Embedder::FreeEverything() {
+  while (!graphs_.empty()) DestroyGraph(0);
+  while (!buffers_.empty() || TakeOver()) Free(queues_[0], Pick(0), 0);
+  if (queues_[kGuest] != nullptr) CloseStorage(queues_[kGuest]);
+  for (int i = 0; i < kStreams; ++i) Flush(*queues_[i]);
+}
+
+BufferPtr Embedder::Pick(uint8_t pick) const {
+  return buffers_.empty() ? nullptr : buffers_.rbegin()[pick % buffers_.size()];
+}
+
+void Embedder::Allocate(const QueuePtr& queue, uint64_t size, bool as_handle,
+                        uint8_t manner) {
+  if (buffers_.size() >= kMostBuffers) return;
+  CudaDevice& device = *machine_.devices[queue->stream.device];
+  if (!as_handle && (size == 0 || (queue->capturing && capture_->ruined))) {
+    EXPECT_EQ(device.Malloc(size, queue->stream.handle).value_or(0), 0);
+    return;
+  }
+  auto buffer = std::make_shared<Buffer>(Buffer{.owner = queue, .size = size});
+  if (queue->capturing) buffer->maker = capture_;
+  const auto allocate = [&]() -> absl::Status {
+    if (as_handle) {
+      STOWAGE_ASSIGN_OR_RETURN(buffer->handle, queue->storage->Alloc(size));
+    } else {
+      STOWAGE_ASSIGN_OR_RETURN(buffer->pointer,
+                               device.Malloc(size, queue->stream.handle));
+    }
+    return absl::OkStatus();
+  };
+  if (!machine_.pools[buffer->device()].Allocate(size, allocate)) return;
+  buffers_.push_back(buffer);
+  Use(queue, *buffer, {.writes = true, .way = static_cast<Way>(manner % 4)});
+}
+
+// False if the rules do not allow it now.
+bool Embedder::Use(const QueuePtr& queue, Buffer& buffer,
+                   const Access& access) {
+  return buffer.handle ? UseHandle(*queue, buffer, access)
+                       : UsePointer(queue, buffer, access, false);
+}
+
+void Embedder::Free(const QueuePtr& queue, const BufferPtr& buffer,
+                    uint32_t manner) {
+  // Most buffers stay on their own stream.
+  const bool owner_is_here =
+      std::count(queues_.begin(), queues_.begin() + kStreams, buffer->owner) >
+      0;
+  const QueuePtr& home = owner_is_here ? buffer->owner : queue;
+  const QueuePtr& checker = manner % 4 == 3 ? queue : home;
+  const QueuePtr& freer = manner / 4 % 4 == 3 ? queue : home;
+  if (buffer->handle) {
+    UseHandle(*checker, *buffer, {.way = static_cast<Way>(manner / 16 % 4)});
+    Dealloc(*freer, *buffer);
+    if (manner / 64 % 4 != 3) Flush(*freer);
+  } else {
+    if (!MayPass(*freer, *buffer)) return;
+    UsePointer(checker, *buffer, {}, checker == freer);
+    FreePointer(freer, *buffer);
+  }
+  Forget(buffer);
+}
+
+void Embedder::Forget(const BufferPtr& buffer) {
+  machine_.pools[buffer->device()].Freed(buffer->size);
+  buffers_.erase(std::find(buffers_.rbegin(), buffers_.rend(), buffer).base() -
+                 1);
+}
+
+void Embedder::OpenQueue(int index, int device) {
+  Queue& queue = *(queues_[index] = std::make_shared<Queue>());
+  if (index < kLegacy) {
+    queue.owned = std::make_unique<test::TestStream>(device);
+    queue.stream = *queue.owned;
+  } else if (index != kLegacy) {
+    queue.stream.handle = CU_STREAM_PER_THREAD;
+  }
+  OpenStorage(queue, kDefaultAlignment);
+}
+
+// The fake gives the new stream the old one's handle.
+void Embedder::ReplaceStream(int index, int device) {
+  const QueuePtr old = queues_[index];
+  if (old->owned == nullptr || old->capturing) return;
+  for (const BufferPtr& buffer : std::vector(buffers_)) {
+    // A recorded stream must outlive the buffer.
+    if (std::ranges::count(buffer->recorded, old) == 0) continue;
+    FreePointer(old, *buffer);
+    Forget(buffer);
+  }
+  CloseStorage(old);
+  SealPointers(old);
+  old->gone = true;
+  old->owned = nullptr;
+  OpenQueue(index, device);
+}
+
+// The thread leaves a storage on its per-thread stream behind, with work
+// queued.
+void Embedder::OnOtherThread(const BufferPtr& buffer, uint32_t manner) {
+  if (manner % 2 == 0) {
+    if (buffer == nullptr || !buffer->handle) return;
+    Queue& through = buffer->owner->storage ? *buffer->owner : *queues_[0];
+    std::thread([&] { Dealloc(through, *buffer); }).join();
+    Forget(buffer);
+    return;
+  }
+  if (queues_[kGuest] != nullptr) CloseStorage(queues_[kGuest]);
+  std::thread([&] {
+    OpenQueue(kGuest, 0);
+    const QueuePtr& guest = queues_[kGuest];
+    Stall(*guest, true);
+    if (buffer != nullptr && buffer->handle &&
+        std::ranges::count(buffers_, buffer) > 0) {
+      UseHandle(
+          *guest, *buffer,
+          {.writes = manner / 2 % 2 == 1, .flushes = manner / 4 % 2 == 1});
+    }
+    for (const bool as_handle : {true, false}) {
+      Allocate(guest, uint64_t{1} << manner / 8 % 24, as_handle, 0);
+    }
+    SealPointers(guest);
+    guest->gone = true;
+  }).join();
+}
+
+// Only what this thread will not touch again, and the other need not wait for.
+void Embedder::HandOver(uint8_t pick) {
+  const BufferPtr buffer = Pick(pick);
+  if (!machine_.has_threads || buffer == nullptr || buffer->maker != nullptr ||
+      buffer->owner != queues_[0] || buffer->owner->capturing ||
+      !buffer->recorded.empty()) {
+    return;
+  }
+  if (!buffer->handle) SealPointers(buffer->owner);
+  for (int i = 0; i < kStreams; ++i) {
+    std::erase_if(queues_[i]->kept,
+                  [&](const auto& kept) { return kept.buffer == buffer; });
+  }
+  std::erase(buffers_, buffer);
+  // The other thread must not see this queue's changing state.
+  buffer->owner = std::make_shared<Queue>(Queue{.gone = true});
+  const std::lock_guard lock(machine_.mutex);
+  machine_.handed_over.push_back(buffer);
+}
+
+bool Embedder::TakeOver() {
+  const std::lock_guard lock(machine_.mutex);
+  if (machine_.handed_over.empty()) return false;
+  buffers_.push_back(std::move(machine_.handed_over.back()));
+  machine_.handed_over.pop_back();
+  return true;
+}
+
+}  // namespace stowage::model

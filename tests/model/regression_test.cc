@@ -1,0 +1,105 @@
+// Programs that once went wrong, or that go wrong without one particular fence,
+// wait or hold. model_test prints a failure in this form.
+
+#include "gtest/gtest.h"
+#include "stowage/tests/model/program.h"
+#include "stowage/tests/model/run.h"
+
+namespace stowage::model {
+namespace {
+
+using enum Verb;
+
+// Tries the orders of work after the program's own too, so that a change in the
+// number of driver calls cannot hide the fault.
+void ExpectNoFault(Program program) {
+  for (int i = 0; i < 32; ++i, ++program.schedule) {
+    ASSERT_EQ(FaultOf(program), "") << "in schedule " << program.schedule;
+  }
+}
+
+TEST(Regression, LaunchByBindingWaitsForTheOwnersLaterWork) {
+  ExpectNoFault({Memory::kVirtual,
+                 256,
+                 0,
+                 {{kAlloc, 0, 0, 4096},
+                  {kResolve, 1},
+                  {kStall, 0, 0, 1},
+                  {kCheck, 0},
+                  {kLaunchLate, 1, 0, 1}}});
+}
+
+TEST(Regression, OwnersLaunchByBindingWaitsForABorrower) {
+  ExpectNoFault({Memory::kVirtual,
+                 256,
+                 0,
+                 {{kAlloc, 0, 0, 4096},
+                  {kResolve, 0},
+                  {kStall, 1, 0, 1},
+                  {kCheck, 1},
+                  {kLaunchLate, 0, 0, 1}}});
+}
+
+TEST(Regression, PeersBorrowFromAClosedArenaComesBack) {
+  ExpectNoFault({Memory::kVirtual,
+                 256,
+                 0,
+                 {{kAlloc, 0, 0, 4096},
+                  {kBeginCapture, 3},
+                  {kCheck, 3},
+                  {kReopenStorage, 3}}});
+}
+
+TEST(Regression, BorrowInAFailedCaptureDoesNotCountAsAWait) {
+  ExpectNoFault({Memory::kVirtual,
+                 256,
+                 0,
+                 {{kBeginCapture, 2},
+                  {kRuinCapture},
+                  {kStall, 1, 0, 1},
+                  {kAlloc, 1, 0, 17},
+                  {kResolve, 2},
+                  {kEndCapture},
+                  {kCheck, 2}}});
+}
+
+TEST(Regression, BorrowOnTheBlockedLegacyStreamDoesNotCountAsAWait) {
+  ExpectNoFault({Memory::kVirtual,
+                 256,
+                 0,
+                 {{kBeginCapture, 5},
+                  {kStall, 1, 0, 1},
+                  {kAlloc, 1, 0, 17},
+                  {kResolve, 4},
+                  {kEndCapture},
+                  {kCheck, 4}}});
+}
+
+TEST(Regression, CapturedWorkOfADestroyedStorageComesFirst) {
+  ExpectNoFault({Memory::kVirtual,
+                 256,
+                 0,
+                 {{kBeginCapture, 0},
+                  {kForkCapture, 1},
+                  {kAlloc, 0, 0, 4096},
+                  {kWrite, 1},
+                  {kReopenStorage, 1},
+                  {kWrite, 0},
+                  {kEndCapture},
+                  {kReplay, 0}}});
+}
+
+TEST(Regression, BorrowerDestroyedInACaptureIsAwaitedOnItsOwnDevice) {
+  ExpectNoFault({Memory::kVirtual,
+                 256,
+                 0,
+                 {{kAlloc, 0, 0, 4096},
+                  {kStall, 3, 0, 1},
+                  {kWrite, 3},
+                  {kBeginCapture, 3},
+                  {kReopenStorage, 3},
+                  {kCheck, 0}}});
+}
+
+}  // namespace
+}  // namespace stowage::model
