@@ -54,8 +54,9 @@ absl::Status MakeError(ErrorKind kind, const std::string& message,
   absl::Status status(info.code, message);
   status.SetPayload(kKindKey, absl::Cord(info.name));
   if (code) {
-    status.SetPayload(KeyOf(code->domain),
-                      absl::Cord(absl::StrCat(code->value)));
+    // Not from a temporary: Clang and GCC mangle that constructor differently.
+    const std::string value = absl::StrCat(code->value);
+    status.SetPayload(KeyOf(code->domain), absl::Cord(value));
   }
   return status;
 }
