@@ -95,6 +95,7 @@ absl::StatusOr<std::shared_ptr<CudaDevice>> CudaDevice::Create(
   STOWAGE_ASSIGN_OR_RETURN(backing, ChooseBacking(*context, backing));
   auto users = std::make_shared<UserContexts>(*context);
   STOWAGE_ASSIGN_OR_RETURN(auto pool, NewPool(*context, backing, users));
+  pool->tracker().SetName(absl::StrCat("cuda", ordinal), ordinal);
   std::shared_ptr<CudaDevice> device(
       new CudaDevice(*context, backing, std::move(pool), std::move(users)));
   auto& by_pool = DevicesByPool::Get();

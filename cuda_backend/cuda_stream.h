@@ -70,6 +70,9 @@ class CudaStream final : public Stream {
   // Fails with kUnavailable for the per-thread stream of a thread that is gone.
   absl::StatusOr<std::shared_ptr<Event>> Record() override;
   absl::StatusOr<bool> Wait(Event& event) override;
+  uint64_t name() const override {
+    return reinterpret_cast<uintptr_t>(handle_);
+  }
 
   // The bare driver calls, which a capture takes into its graph.
   absl::StatusOr<std::shared_ptr<CudaEvent>> RecordInGraph();

@@ -67,6 +67,10 @@ PointerAllocator::Lane& PointerAllocator::AddLane(const void* key,
           ? pool_->OpenArena(std::make_shared<CudaStream>(context_, stream),
                              Reach::kLastResort, kMinAlignment)
           : pool_->OpenArena(nullptr, Reach::kOwnCalls, kMinAlignment);
+  const std::lock_guard arena_lock(lane.arena->lock());
+  lane.arena->SetLiveLister([&lane](Arena::Visitor visit) {
+    lane.buffers.ForEach([&](uint64_t, const Allocation& a) { visit(a); });
+  });
   bucket = &lane;
   return lane;
 }

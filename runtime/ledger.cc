@@ -19,6 +19,9 @@ absl::StatusOr<std::shared_ptr<Ledger>> Ledger::Open(
   std::shared_ptr<Ledger> ledger(new Ledger(std::move(pool), std::move(arena)));
   const std::lock_guard lock(ledger->arena_->lock());
   ledger->ClaimIds();
+  ledger->arena_->SetLiveLister([self = ledger.get()](Arena::Visitor visit) {
+    self->buffers_.ForEach([&](uint64_t, const Allocation& a) { visit(a); });
+  });
   return ledger;
 }
 

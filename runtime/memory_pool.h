@@ -42,6 +42,11 @@ class MemoryPool {
 
   // Sets the peaks to the current figures.
   virtual void ResetPeaks() = 0;
+
+ private:
+  // The one implementation, which runtime/tracking relies on.
+  friend class Pool;
+  MemoryPool() = default;
 };
 
 }  // namespace stowage

@@ -42,6 +42,7 @@ absl::StatusOr<std::unique_ptr<SystemStorage>> SystemStorage::OnNewPool(
     uint64_t capacity, uint64_t alignment) {
   STOWAGE_ASSIGN_OR_RETURN(auto pages, NewHostPages(capacity));
   STOWAGE_ASSIGN_OR_RETURN(auto pool, PagePool::Create(std::move(pages)));
+  pool->tracker().SetName("system");
   return OnPool(std::move(pool), alignment);
 }
 

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "stowage/runtime/pool/tracker.h"
+
 namespace stowage {
 namespace {
 
@@ -51,7 +53,7 @@ Arena::Arena(std::shared_ptr<Stream> stream, Reach reach, uint64_t alignment,
     : alignment_(alignment), clock_(std::move(stream), reach), peak_(peak) {}
 
 Allocation Arena::Admit(uint64_t address, uint64_t size, BlockId block) {
-  Count(size, PaddedSize(size));
+  Count(address, size, PaddedSize(size));
   return {address, size, block};
 }
 
@@ -75,6 +77,28 @@ void Arena::FreeOutsideHeaps(uint64_t address, uint64_t padded) {
     large_.Free(piece);
   }
   stitch.mapped().use->End(clock_.NextFence());
+}
+
+void Arena::ReportTo(Tracker& tracker) {
+  tracker_ = tracker.on() ? &tracker : nullptr;
+}
+
+uint64_t Arena::StreamName() const {
+  return clock_.stream() != nullptr ? clock_.stream()->name() : 0;
+}
+
+void Arena::TrackAllocation(uint64_t address, uint64_t size) {
+  if (!tracker_->Allocated(address, size, StreamName())) tracker_ = nullptr;
+}
+
+void Arena::TrackFree(uint64_t address, uint64_t size) {
+  if (!tracker_->Freed(address, size, StreamName())) tracker_ = nullptr;
+}
+
+void Arena::ForEachPiece(absl::FunctionRef<void(uint64_t, Range)> visit) {
+  for (const auto& [address, stitch] : stitches_) {
+    for (const BlockId id : stitch.pieces) visit(address, large_.range(id));
+  }
 }
 
 void Arena::AdoptUnfenced(Heap& heap, Range range) {

@@ -5,11 +5,14 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <functional>
 #include <memory>
+#include <utility>
 #include <vector>
 
 #include "absl/base/optimization.h"
 #include "absl/container/flat_hash_map.h"
+#include "absl/functional/function_ref.h"
 #include "stowage/runtime/pool/alias_use.h"
 #include "stowage/runtime/pool/biased_lock.h"
 #include "stowage/runtime/pool/heap.h"
@@ -18,6 +21,8 @@
 #include "stowage/runtime/pool/usage.h"
 
 namespace stowage {
+
+class Tracker;
 
 // Where one buffer lies, and what its user keeps about it.
 struct Allocation {
@@ -61,6 +66,9 @@ class alignas(64) Arena {
   // The buffer stops counting as live. Its memory is pending until Free.
   void Kill(const Allocation& allocation) {
     usage_.live.Subtract(allocation.size);
+    if (ABSL_PREDICT_FALSE(tracker_ != nullptr)) {
+      TrackFree(allocation.address, allocation.size);
+    }
   }
   void Free(const Allocation& allocation);
 
@@ -69,6 +77,24 @@ class alignas(64) Arena {
     return !loose_frees_.empty() ||
            (clock_.logs_frees() && clock_.TickIsDue(usage_.padded.get() == 0));
   }
+
+  // The arena's user has the table of live buffers, and says here how to list
+  // them. `list` is called under the lock, until the arena is closed.
+  using Visitor = absl::FunctionRef<void(const Allocation&)>;
+  void SetLiveLister(std::function<void(Visitor)> list) {
+    list_live_ = std::move(list);
+  }
+
+  // For tracking.
+
+  // Tells `tracker` of each buffer's birth and death, for as long as it is on.
+  void ReportTo(Tracker& tracker);
+  uint64_t StreamName() const;
+  void ForEachLive(Visitor visit) const {
+    if (list_live_) list_live_(visit);
+  }
+  // Visits the parts of each stitched buffer, with that buffer's address.
+  void ForEachPiece(absl::FunctionRef<void(uint64_t, Range)> visit);
 
   // The rest is for the pool.
 
@@ -108,12 +134,16 @@ class alignas(64) Arena {
     std::shared_ptr<AliasUse> use;
   };
 
-  void Count(uint64_t size, uint64_t padded);
+  void Count(uint64_t address, uint64_t size, uint64_t padded);
+  [[gnu::cold]] void TrackAllocation(uint64_t address, uint64_t size);
+  [[gnu::cold]] void TrackFree(uint64_t address, uint64_t size);
   void FreeOutsideHeaps(uint64_t address, uint64_t padded);
 
   BiasedLock lock_;
   const uint64_t alignment_;
   Usage usage_;
+  // Null while nothing is tracked.
+  Tracker* tracker_ = nullptr;
   // The part of usage_.padded that is in small_.
   uint64_t small_bytes_ = 0;
   std::vector<Range> loose_frees_;
@@ -122,15 +152,17 @@ class alignas(64) Arena {
   Heap large_;
   absl::flat_hash_map<uint64_t, Stitch> stitches_;
   PeakTracker& peak_;
+  std::function<void(Visitor)> list_live_;
 };
 
-inline void Arena::Count(uint64_t size, uint64_t padded) {
+inline void Arena::Count(uint64_t address, uint64_t size, uint64_t padded) {
   const uint64_t live = usage_.live.get() + size;
   usage_.live.Set(live);
   usage_.requested.Add(size);
   usage_.padded.Add(padded);
   usage_.allocations.Add(1);
   if (ABSL_PREDICT_FALSE(live > usage_.ceiling.get())) peak_.Raise(usage_);
+  if (ABSL_PREDICT_FALSE(tracker_ != nullptr)) TrackAllocation(address, size);
 }
 
 [[gnu::always_inline]] inline bool Arena::TryAllocate(uint64_t size,
@@ -147,7 +179,7 @@ inline void Arena::Count(uint64_t size, uint64_t padded) {
     if (ABSL_PREDICT_FALSE(id == kNoBlock)) return false;
     allocation = {large_.range(id).begin, size, id};
   }
-  Count(size, padded);
+  Count(allocation.address, size, padded);
   return true;
 }
 

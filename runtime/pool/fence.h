@@ -38,6 +38,9 @@ class Stream {
   // Puts the stream's later work behind `event`, without blocking the host.
   // False if it cannot wait for that event, or not now.
   virtual absl::StatusOr<bool> Wait(Event& event) = 0;
+
+  // What logs and snapshots call the stream.
+  virtual uint64_t name() const { return reinterpret_cast<uintptr_t>(this); }
 };
 
 // Stands behind all the work that one stream had queued when the fence was

@@ -54,6 +54,17 @@ void PagePool::ReadHeld(Statistics& statistics) {
   statistics.driver_calls = source_->calls();
 }
 
+std::vector<Range> PagePool::HeldRanges() {
+  std::vector<Range> runs;
+  Range rest = pages_.home();
+  for (const auto& [begin, end] : pages_.gaps()) {
+    if (rest.begin < begin) runs.push_back({rest.begin, begin});
+    rest.begin = end;
+  }
+  if (!rest.empty()) runs.push_back(rest);
+  return runs;
+}
+
 bool PagePool::WithinBudget(uint64_t growth) const {
   return pages_.held() + growth <= Budget(demand());
 }

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
@@ -41,6 +42,7 @@ class PagePool final : public Pool {
   absl::Status DrainDevice() override { return source_->Drain(); }
   void ReadHeld(Statistics& statistics) override;
   void ResetPeakHeld() override { peak_held_ = pages_.held(); }
+  std::vector<Range> HeldRanges() override;
 
   // The steps of Provide, in page_pool_provide.cc.
   Provided ProvideCheaply(const Request& request);

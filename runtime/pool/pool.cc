@@ -37,6 +37,7 @@ std::shared_ptr<Arena> Pool::OpenArena(std::shared_ptr<Stream> stream,
   EmptyClosedArenas();
   peak_.Add(arena->usage());
   members_.push_back({arena});
+  arena->ReportTo(tracker_);
   LimitTail(*arena);
   return arena;
 }
@@ -50,6 +51,16 @@ Pool::Member& Pool::MemberOf(const Arena& arena) {
 absl::StatusOr<Allocation> Pool::Allocate(Arena& arena, uint64_t size,
                                           Arena* donor) {
   if (inherited()) return InheritedError();
+  absl::StatusOr<Allocation> allocation = ClimbAndRetry(arena, size, donor);
+  if (!allocation.ok()) {
+    const std::lock_guard lock(arena.lock());
+    tracker_.Failed(size, arena.StreamName());
+  }
+  return allocation;
+}
+
+absl::StatusOr<Allocation> Pool::ClimbAndRetry(Arena& arena, uint64_t size,
+                                               Arena* donor) {
   STOWAGE_RETURN_IF_ERROR(CheckFits(size));
   while (true) {
     SweepGraveyard();
@@ -124,7 +135,8 @@ absl::Status Pool::OutOfMemoryError(uint64_t size) {
           FormatBytes(now.live_bytes), " are live, ",
           FormatBytes(now.padding_bytes), " are padding, and ",
           FormatBytes(now.pending_bytes), " (", now.pending_bytes,
-          " bytes) are freed but pending until a Flush or a graph's end"));
+          " bytes) are freed but pending until a Flush or a graph's end",
+          tracker_.DescribeLabels()));
 }
 
 absl::Status Pool::Upkeep(Arena& arena) {

@@ -12,12 +12,14 @@
 #include <utility>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "stowage/runtime/memory_pool.h"
 #include "stowage/runtime/pool/arena.h"
 #include "stowage/runtime/pool/fence_queue.h"
 #include "stowage/runtime/pool/fork.h"
+#include "stowage/runtime/pool/tracker.h"
 #include "stowage/runtime/pool/usage.h"
 
 namespace stowage {
@@ -30,7 +32,7 @@ namespace stowage {
 //
 // A subclass says where memory comes from and keeps the settled part.
 // Thread-safe. Callers hold no arena's lock, unless a method says so.
-class Pool : public MemoryPool {
+class Pool : public MemoryPool, public std::enable_shared_from_this<Pool> {
  public:
   // A freed buffer that goes back to `arena` once `fences` have passed.
   struct Retiree {
@@ -67,6 +69,18 @@ class Pool : public MemoryPool {
   void Retire(Retiree retiree);
 
   bool inherited() const { return process_.inherited(); }
+
+  static Pool& Of(MemoryPool& pool) { return static_cast<Pool&>(pool); }
+  Tracker& tracker() { return tracker_; }
+
+  struct View {
+    std::vector<Arena*> arenas;
+    std::vector<Range> pages;
+    Statistics statistics;
+  };
+  // Calls `look` with the pool and all its arenas locked. If that turns the
+  // tracker on, they report to it from then on.
+  void Watch(absl::FunctionRef<void(const View&)> look);
 
   absl::Status SetLimit(uint64_t bytes) final;
   uint64_t limit() const final { return limit_; }
@@ -117,6 +131,8 @@ class Pool : public MemoryPool {
   // Fills in held_bytes, peak_held_bytes, remaps and driver_calls.
   virtual void ReadHeld(Statistics& statistics) = 0;
   virtual void ResetPeakHeld() = 0;
+  // The runs of held memory in order, if the subclass knows where they are.
+  virtual std::vector<Range> HeldRanges() { return {}; }
 
   // Moves the other arenas' free memory to limbo, and settles what has passed.
   // Returns whether anything was settled.
@@ -144,6 +160,8 @@ class Pool : public MemoryPool {
   };
 
   // In pool.cc.
+  absl::StatusOr<Allocation> ClimbAndRetry(Arena& arena, uint64_t size,
+                                           Arena* donor);
   Provided Climb(Arena& arena, Arena* donor, uint64_t size);
   bool IsAlone(const Arena& arena);
   absl::Status CheckFits(uint64_t size) const;
@@ -171,6 +189,7 @@ class Pool : public MemoryPool {
   const ProcessMark process_;
   std::atomic<uint64_t> limit_{kNoLimit};
   PeakTracker peak_;
+  Tracker tracker_;
 
   std::mutex mutex_;
   std::vector<Member> members_;

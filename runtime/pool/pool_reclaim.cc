@@ -83,6 +83,7 @@ void Pool::CloseArena(Arena& arena) {
   Member& member = MemberOf(arena);
   member.closed = true;
   const std::lock_guard arena_lock(arena.lock());
+  arena.SetLiveLister(nullptr);
   StreamClock& clock = arena.clock();
   if (clock.reach() == Reach::kNever) return;
   if (clock.reach() == Reach::kOwnCalls || !clock.Tick().ok()) {

@@ -1,0 +1,20 @@
+#include "stowage/cuda_backend/device_memory.h"
+
+#include "stowage/cuda_backend/context.h"
+#include "stowage/runtime/error.h"
+
+namespace stowage {
+
+absl::StatusOr<DeviceMemory> QueryDeviceMemory(int device) {
+  STOWAGE_ASSIGN_OR_RETURN(const Context* context, Context::Get(device));
+  const ScopedContext current(*context);
+  STOWAGE_RETURN_IF_ERROR(current.status());
+  const Driver& driver = context->driver();
+  size_t available = 0;
+  size_t total = 0;
+  STOWAGE_RETURN_IF_ERROR(CudaStatus(
+      driver, driver.MemGetInfo(&available, &total), "cuMemGetInfo"));
+  return DeviceMemory{total - available, available, total};
+}
+
+}  // namespace stowage
