@@ -42,6 +42,11 @@ class Pool : public MemoryPool, public std::enable_shared_from_this<Pool> {
     // that is accounted for.
     uint64_t stream_key = 0;
     FenceSet fences;
+
+    // Whether only a drain is behind the allocating stream's work.
+    bool LostItsStream() const {
+      return stream_key != 0 && stream_key != arena->clock().key();
+    }
   };
 
   // Whether `alignment` is a power of two from kMinAlignment to kGranule.

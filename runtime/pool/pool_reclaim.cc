@@ -132,7 +132,7 @@ void Pool::ReturnRetirees() {
 
 void Pool::Route(Retiree retiree) {
   Arena& arena = *retiree.arena;
-  if (retiree.stream_key != 0 && retiree.stream_key != arena.clock().key()) {
+  if (retiree.LostItsStream()) {
     retiree.stream_key = 0;
     retiree.fences.Add(drain_fence_);
   }
@@ -212,7 +212,8 @@ absl::Status Pool::ForceRetirees(Arena& caller) {
 absl::StatusOr<bool> Pool::Force(const Retiree& retiree, Arena& caller) {
   const std::shared_ptr<Stream>& stream = caller.clock().stream();
   Arena& owner = *retiree.arena;
-  if (stream == nullptr || !MayTick(owner, &caller, Effort::kForced)) {
+  if (stream == nullptr || retiree.LostItsStream() ||
+      !MayTick(owner, &caller, Effort::kForced)) {
     return false;
   }
   FenceSet fences = retiree.fences;

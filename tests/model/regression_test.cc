@@ -101,5 +101,19 @@ TEST(Regression, BorrowerDestroyedInACaptureIsAwaitedOnItsOwnDevice) {
                   {kCheck, 0}}});
 }
 
+TEST(Regression, PressedStreamDoesNotOvertakeTheOneWhoseHandleItHas) {
+  ExpectNoFault({Memory::kVirtual,
+                 32,
+                 0,
+                 {{kStall, 0, 0, 1},
+                  {kStall, 1, 0, 1},
+                  {kMalloc, 0, 0, 20 << 20},
+                  {kCheck, 1},
+                  {kFree, 0},
+                  {kCheckFigures},
+                  {kReplaceStream, 0},
+                  {kMalloc, 0, 0, 20 << 20}}});
+}
+
 }  // namespace
 }  // namespace stowage::model
