@@ -18,6 +18,7 @@ struct Command {
 };
 
 Command AddReplayCommand(CLI::App& app);
+Command AddReportCommand(CLI::App& app);
 
 }  // namespace stowage
 

@@ -9,6 +9,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
 #include "stowage/runtime/error.h"
 
@@ -101,6 +102,10 @@ absl::StatusOr<uint64_t> ParseSize(string_view cell) {
 
 }  // namespace
 
+std::string LabelIn(string_view cell) {
+  return absl::StrReplaceAll(absl::StripPrefix(cell, "'"), {{"\"\"", "\""}});
+}
+
 absl::StatusOr<std::optional<LogRow>> LogRowParser::Parse(string_view line) {
   if (!columns_) {
     STOWAGE_RETURN_IF_ERROR(LookForHeader(line));
@@ -125,8 +130,8 @@ absl::Status LogRowParser::LookForHeader(string_view line) {
         "end the name of an xz file in .xz");
   }
   absl::ConsumePrefix(&line, "\xEF\xBB\xBF");  // The byte order mark.
-  constexpr std::array<string_view, 4> kNames = {"Action", "Pointer", "Size",
-                                                 "Stream"};
+  constexpr std::array<string_view, 5> kNames = {"Action", "Pointer", "Size",
+                                                 "Stream", "Label"};
   for (const char separator : {',', ';', '\t', '|'}) {
     SplitCells(line, separator, cells_);
     std::array<std::optional<size_t>, kNames.size()> found;
@@ -154,7 +159,8 @@ absl::Status LogRowParser::LookForHeader(string_view line) {
                 .action = *found[0],
                 .pointer = *found[1],
                 .size = *found[2],
-                .stream = found[3]};
+                .stream = found[3],
+                .label = found[4]};
     break;
   }
   return absl::OkStatus();
@@ -190,6 +196,9 @@ absl::StatusOr<LogRow> LogRowParser::ParseCells() const {
     const string_view cell = cells_[*columns.stream];
     if (cell.empty() || IsScientific(cell)) return BadCell("Stream", cell, "");
     if (!IsNil(cell) && !absl::EqualsIgnoreCase(cell, "0x0")) row.stream = cell;
+  }
+  if (columns.label && *columns.label < cells_.size()) {
+    row.label = cells_[*columns.label];
   }
   return row;
 }

@@ -9,6 +9,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -26,7 +27,13 @@ struct LogRow {
   uint64_t size = 0;
   // Points into the line. Every spelling of the null stream is "0".
   absl::string_view stream = "0";
+  // The cell of the optional Label column. Points into the line.
+  absl::string_view label;
 };
+
+// The text of such a cell: without doubled quotes, and without the apostrophe
+// that keeps a spreadsheet from taking it for a formula.
+std::string LabelIn(absl::string_view cell);
 
 // Takes a log's lines in order. Columns are found by name, in any order and
 // letter case; Action, Pointer and Size must be there. Cells may be quoted or
@@ -48,6 +55,7 @@ class LogRowParser {
     size_t pointer;
     size_t size;
     std::optional<size_t> stream;
+    std::optional<size_t> label;
   };
 
   absl::Status LookForHeader(absl::string_view line);

@@ -30,7 +30,8 @@ int main(int argc, char** argv) {
   app.footer("Exits with 1 if memory runs out, and 2 for any other failure.");
   // With a minimum of 1, a misspelt subcommand would be reported as missing.
   app.require_subcommand(0, 1);
-  const stowage::Command commands[] = {stowage::AddReplayCommand(app)};
+  const stowage::Command commands[] = {stowage::AddReplayCommand(app),
+                                       stowage::AddReportCommand(app)};
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {

@@ -4,6 +4,9 @@
 #include <unistd.h>
 
 #include <cstdio>
+#include <string>
+
+#include "stowage/tools/trace_reader.h"
 
 namespace stowage {
 
@@ -31,6 +34,11 @@ class Progress {
   const bool on_terminal_ = isatty(STDERR_FILENO) != 0;
   int shown_ = -1;
 };
+
+inline absl::StatusOr<Trace> ReadWithProgress(const std::string& file) {
+  Progress progress("reading");
+  return ReadTrace(file, [&](double fraction) { progress.Show(fraction); });
+}
 
 }  // namespace stowage
 

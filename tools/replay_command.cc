@@ -14,7 +14,6 @@
 #include "stowage/tools/command.h"
 #include "stowage/tools/progress.h"
 #include "stowage/tools/replay.h"
-#include "stowage/tools/trace_reader.h"
 
 namespace stowage {
 namespace {
@@ -102,11 +101,6 @@ void PrintText(const Trace& trace, const ReplayOptions& options,
   print("time a pair",
         absl::StrFormat("%.1f ns warm, %.1f ns cold", report.ns_per_pair,
                         report.cold_ns_per_pair));
-}
-
-absl::StatusOr<Trace> ReadWithProgress(const std::string& file) {
-  Progress progress("reading");
-  return ReadTrace(file, [&](double fraction) { progress.Show(fraction); });
 }
 
 absl::StatusOr<ReplayReport> ReplayWithProgress(const Trace& trace,

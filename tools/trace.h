@@ -4,6 +4,7 @@
 #define STOWAGE_TOOLS_TRACE_H_
 
 #include <cstdint>
+#include <string>
 #include <vector>
 
 #include "absl/types/span.h"
@@ -40,6 +41,17 @@ struct Trace {
   // Requests that failed in the recorded job. They are not among the events.
   uint64_t failed_allocations = 0;
   uint64_t peak_live_bytes = 0;
+  // How many of the last events are not the job's own.
+  uint64_t closing_frees = 0;
+
+  // Each label once, the empty one first.
+  std::vector<std::string> labels = {""};
+  // An index into `labels` for each event, up to the last that has a label.
+  std::vector<uint32_t> event_labels;
+
+  const std::string& LabelOf(size_t event) const {
+    return labels[event < event_labels.size() ? event_labels[event] : 0];
+  }
 };
 
 // A free, on its own stream, for each buffer that is live after `events`.

@@ -39,6 +39,7 @@ class TraceBuilder {
     }
     for (const TraceEvent& event : ClosingFrees(trace_.events, trace_.slots)) {
       trace_.events.push_back(event);
+      ++trace_.closing_frees;
     }
     trace_.streams = streams_.size();
     return std::move(trace_);
@@ -63,6 +64,7 @@ class TraceBuilder {
     }
     trace_.peak_live_bytes = std::max(trace_.peak_live_bytes, live_bytes_);
     ++trace_.allocations;
+    if (!row.label.empty()) LabelNextEvent(row.label);
     trace_.events.push_back(
         TraceEvent::Allocate(buffer.slot, buffer.stream, row.size));
     if (!row.pointer) Release(buffer);
@@ -82,6 +84,14 @@ class TraceBuilder {
     trace_.events.push_back(TraceEvent::Free(buffer.slot, buffer.stream));
   }
 
+  void LabelNextEvent(absl::string_view cell) {
+    const auto [entry, is_new] =
+        labels_.try_emplace(cell, trace_.labels.size());
+    if (is_new) trace_.labels.push_back(LabelIn(cell));
+    trace_.event_labels.resize(trace_.events.size());
+    trace_.event_labels.push_back(entry->second);
+  }
+
   uint32_t TakeSlot() {
     if (free_slots_.empty()) return trace_.slots++;
     const uint32_t slot = free_slots_.back();
@@ -90,9 +100,9 @@ class TraceBuilder {
   }
 
   uint32_t StreamOf(const LogRow& row) {
-    label_.assign(row.stream.begin(), row.stream.end());
-    absl::AsciiStrToLower(&label_);
-    return streams_.try_emplace(label_, streams_.size()).first->second;
+    stream_name_.assign(row.stream.begin(), row.stream.end());
+    absl::AsciiStrToLower(&stream_name_);
+    return streams_.try_emplace(stream_name_, streams_.size()).first->second;
   }
 
   static absl::Status BadPointer(const LogRow& row, const char* fault) {
@@ -107,7 +117,8 @@ class TraceBuilder {
   uint64_t live_bytes_ = 0;
   std::vector<uint32_t> free_slots_;
   absl::flat_hash_map<std::string, uint32_t> streams_;
-  std::string label_;
+  std::string stream_name_;
+  absl::flat_hash_map<std::string, uint32_t> labels_;
 };
 
 absl::StatusOr<Trace> Read(const std::string& path,

@@ -10,8 +10,8 @@
 namespace stowage {
 
 // Reads an allocation log (log_row.h), plain or xz-compressed, in linear time.
-// The result takes 16 bytes a row. An error names the file and, for a bad row,
-// its line.
+// The result takes 16 bytes a row, or 20 with labels. An error names the file
+// and, for a bad row, its line.
 //
 // A free takes its size and its stream from its allocation, since a buffer
 // returns through the storage that made it. An allocation of 0
