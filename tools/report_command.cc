@@ -45,7 +45,11 @@ absl::Status Write(const std::string& path, const std::string& text) {
       file != nullptr &&
       std::fwrite(text.data(), 1, text.size(), file) == text.size();
   if (file == nullptr || std::fclose(file) != 0 || !written) {
-    return ErrnoError(absl::StrCat("writing ", path).c_str());
+    // A full disk is not the job running out of memory.
+    const absl::Status error = ErrnoError("write");
+    return MakeError(ErrorKind::kSystem,
+                     absl::StrCat(path, ": ", error.message()),
+                     NativeCodeOf(error));
   }
   std::cout << "wrote " << path << "\n";
   return absl::OkStatus();

@@ -26,9 +26,11 @@ constexpr std::chrono::milliseconds kLongestWait(100);
 // Static objects free buffers after the exit handler has run.
 constinit std::atomic<bool> exiting{false};
 
+// Even for a full disk, which no freeing of buffers would help.
 absl::Status FileError(const char* call, const std::string& path) {
   const absl::Status error = ErrnoError(call);
-  return MakeError(KindOf(error), absl::StrCat(path, ": ", error.message()),
+  return MakeError(ErrorKind::kSystem,
+                   absl::StrCat(path, ": ", error.message()),
                    NativeCodeOf(error));
 }
 
