@@ -76,6 +76,7 @@ class CudaDevice {
 
  private:
   friend class CudaStorage;
+  friend class GraphHeap;
 
   // The device that has `pool`, or null.
   static std::shared_ptr<CudaDevice> Of(const Pool& pool);

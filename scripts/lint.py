@@ -73,6 +73,9 @@ def with_included_headers(file: Path) -> set[Path]:
 def tidy_flags(file: Path) -> tuple[str, ...]:
     language = ["-std=c11"] if file.suffix == ".c" else ["-xc++", "-std=c++20"]
     libraries = [LIBS / "include", CUDA_INCLUDE, CUDA_INCLUDE / "cccl"]
+    if file.is_relative_to(ROOT / "integrations/torch"):
+        fetch = [f"{ROOT}/scripts/torch_headers", "2.11.0"]
+        libraries.insert(0, Path(subprocess.check_output(fetch, text=True).strip()))
     # The target selects the system's standard library, which is the one g++ builds with.
     return (
         "--target=x86_64-linux-gnu",

@@ -353,6 +353,50 @@ stowage_status stowage_snapshot_json(const stowage_snapshot* snapshot,
                                      char** json);
 void stowage_snapshot_destroy(stowage_snapshot* snapshot);
 
+/* ---- Graph heaps ----
+ * For a framework that plans the reuse of its graphs' memory, as PyTorch does.
+ * Others need none of this: a capture's memory already belongs to its graph.
+ *
+ * A heap takes chunks from the device's pool, where they count as live, and
+ * keeps them until it is closed. It works alike inside a capture and outside
+ * one. What is freed serves the allocating stream's next request at once, even
+ * if a graph still refers to it. Thread-safe. */
+
+typedef struct stowage_graph_heap stowage_graph_heap;
+
+stowage_status stowage_graph_heap_create(int device, stowage_graph_heap** heap);
+
+/* As stowage_malloc, stowage_free and stowage_record_stream, but a recorded
+ * stream must last until the heap is closed. */
+void* stowage_graph_heap_malloc(stowage_graph_heap* heap, size_t size,
+                                struct CUstream_st* stream);
+stowage_status stowage_graph_heap_free(stowage_graph_heap* heap, void* ptr);
+stowage_status stowage_graph_heap_record_stream(stowage_graph_heap* heap,
+                                                void* ptr,
+                                                struct CUstream_st* stream);
+
+/* Makes exactly these buffers live, such as those that were when a capture
+ * ended. Reads only `address` and `requested_size`. Fails if they overlap or
+ * are not in the heap. `buffers` may be null if `count` is 0. */
+stowage_status stowage_graph_heap_restore(stowage_graph_heap* heap,
+                                          const stowage_block* buffers,
+                                          size_t count);
+
+/* Calls `visit` for each segment, in order of address, with no lock held. The
+ * segment is good during that call. `user_data` may be anything. */
+stowage_status stowage_graph_heap_segments(
+    stowage_graph_heap* heap,
+    void (*visit)(const stowage_segment* segment, void* user_data),
+    void* user_data);
+
+/* No graph will be launched on the heap again, and it allocates no more. Each
+ * chunk goes back with its last buffer; the pool uses it again after its next
+ * wait for the device, in a trim or when it is full. */
+stowage_status stowage_graph_heap_close(stowage_graph_heap* heap);
+
+/* Frees the buffers that are left, and closes the heap. Null is fine. */
+void stowage_graph_heap_destroy(stowage_graph_heap* heap);
+
 #pragma GCC visibility pop
 #ifdef __cplusplus
 }
