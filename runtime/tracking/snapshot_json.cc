@@ -48,7 +48,7 @@ std::string WithList(const json& object, const char* name,
 
 std::string PyTorchJson(const Snapshot& snapshot) {
   std::string segments;
-  // A snapshot has no history, but the viewer draws nothing without one. So
+  // A snapshot has no history, but the viewer steps through one. So
   // each segment and buffer is shown arriving, in order of address.
   std::string trace;
   for (const Segment& segment : SegmentsOf(snapshot)) {

@@ -25,9 +25,7 @@ std::string LogPath() {
   return absl::StrCat(::testing::TempDir(), "tracking-", getpid(), ".csv");
 }
 
-using DeviceTracking = CudaTest;
-
-TEST_F(DeviceTracking, WorksInsideACapture) {
+void TrackInsideACapture() {
   const TestStream stream;
   ASSERT_OK_AND_ASSIGN(const auto device, CudaDevice::Create(0));
   ASSERT_OK_AND_ASSIGN(const auto storage,
@@ -48,6 +46,13 @@ TEST_F(DeviceTracking, WorksInsideACapture) {
   ASSERT_CUDA(graph.End());
   graph.Launch(stream);
   Synchronize(stream);
+}
+
+using DeviceTracking = CudaTest;
+
+// The driver lets go of a graph late, which would move other tests' figures.
+TEST_F(DeviceTracking, WorksInsideACapture) {
+  ExpectPassesInNewProcess(TrackInsideACapture);
 }
 
 TEST_P(StorageScenario, HandlesAndPointersAreLabelledAndRecorded) {
