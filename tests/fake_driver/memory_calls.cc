@@ -38,7 +38,11 @@ CUresult BadRange(const char* call, CUdeviceptr address, const char* reason) {
 // The common part of cuMemFree and cuMemFreeHost.
 CUresult WaitAndRemove(CUdeviceptr address, Region::Kind kind, uint64_t& size) {
   STOWAGE_FAKE_TRY(CheckUnsafeCall());
-  STOWAGE_FAKE_TRY(HostWait(state().scheduler.UnfinishedWork()));
+  // With a current context, no other device's work is sure to be waited for.
+  CUcontext context = nullptr;
+  calls::CtxGetCurrent(&context);
+  STOWAGE_FAKE_TRY(
+      HostWait(state().scheduler.UnfinishedWork(DeviceOf(context))));
   const Region* region = state().memory.Find(address);
   if (region == nullptr || region->kind != kind) {
     return BadRange("a free", address, "no such allocation");

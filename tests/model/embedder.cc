@@ -140,6 +140,10 @@ void Embedder::Apply(const Operation& operation) {
       machine_.pools[queue->stream.device].Apply(operation,
                                                  queue->unflushed_bytes);
       break;
+    case kSetHandler:
+      if (!machine_.has_threads)
+        SetHandler(queue->stream.device, value % 2 == 1);
+      break;
     case kFailDriverCall:
       if (!machine_.has_threads) failure_ = value;
       break;
@@ -154,6 +158,8 @@ void Embedder::Apply(const Operation& operation) {
 }
 
 void Embedder::FreeEverything() {
+  for (int device = 0; device < fake::kDeviceCount; ++device)
+    SetHandler(device, false);
   while (!graphs_.empty()) DestroyGraph(0);
   while (!buffers_.empty() || TakeOver()) Free(queues_[0], Pick(0), 0);
   if (queues_[kGuest] != nullptr) CloseStorage(queues_[kGuest]);
@@ -277,6 +283,26 @@ void Embedder::OnOtherThread(const BufferPtr& buffer, uint32_t manner) {
     SealPointers(guest);
     guest->gone = true;
   }).join();
+}
+
+// It gives up the oldest handle that it can, even one of the allocating
+// storage.
+void Embedder::SetHandler(int device, bool frees) {
+  const auto handler = [this, device](uint64_t /*size*/) {
+    const auto found = std::ranges::find_if(buffers_, [&](const auto& buffer) {
+      return buffer->handle && buffer->owner->owned != nullptr &&
+             buffer->device() == device;
+    });
+    if (found == buffers_.end()) return false;
+    const BufferPtr buffer = *found;
+    UseHandle(*buffer->owner, *buffer, {});
+    Dealloc(*buffer->owner, *buffer);
+    Flush(*buffer->owner);
+    Forget(buffer);
+    return true;
+  };
+  machine_.devices[device]->pool().SetOutOfMemoryHandler(
+      frees ? MemoryPool::OutOfMemoryHandler(handler) : nullptr);
 }
 
 // Only what this thread will not touch again, and the other need not wait for.

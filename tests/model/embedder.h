@@ -138,6 +138,7 @@ class Embedder {
   void OpenQueue(int index, int device);
   void ReplaceStream(int index, int device);
   void OnOtherThread(const BufferPtr& buffer, uint32_t manner);
+  void SetHandler(int device, bool frees);
   void HandOver(uint8_t pick);
   bool TakeOver();
 

@@ -59,12 +59,23 @@ Program RandomProgram(uint64_t seed, int length) {
   Program program{.memory = kMemories[random() % kMemories.size()],
                   .card_mib = uint32_t{32} << random() % 10,
                   .schedule = static_cast<uint32_t>(random() % 1000)};
-  const std::vector<Verb> verbs = DrawVerbs(random);
+  std::vector<Verb> verbs = DrawVerbs(random);
   std::vector<uint8_t> streams(2 + random() % 6);
   for (uint8_t& stream : streams) stream = random() % kStreams;
-  const uint64_t most_log2 = 18 + random() % 12;
-  const uint64_t least_log2 = random() % 2 == 0 ? 0 : most_log2 - random() % 6;
-  const uint64_t picks = uint64_t{2} << random() % 8;
+  uint64_t most_log2 = 18 + random() % 12;
+  uint64_t least_log2 = random() % 2 == 0 ? 0 : most_log2 - random() % 6;
+  uint64_t picks = uint64_t{2} << random() % 8;
+
+  // A full card of scattered pages that is never trimmed collects aliases,
+  // until some must go.
+  if (random() % 4 == 0) {
+    program.card_mib = 256;
+    least_log2 = 21;
+    most_log2 = 25;
+    picks = 64;
+    std::erase(verbs, kTrim);
+    std::erase(verbs, kSetLimit);
+  }
 
   for (const uint8_t stream : streams) {
     if (random() % 3 == 0) program.operations.push_back({kStall, stream, 0, 1});

@@ -36,6 +36,7 @@
   X(Replay, 16)        /* Unused. */                                         \
   X(DestroyGraph, 5)   /* Unused. */                                         \
   X(SetLimit, 3)       /* Bytes above the live ones, or 0 for no limit. */   \
+  X(SetHandler, 2)     /* Odd for one that frees buffers, even for none. */  \
   X(Preallocate, 1)    /* Bytes above the held ones. */                      \
   X(Trim, 2)           /* Unused. */                                         \
   X(CheckFigures, 8)   /* Odd to reset the peaks too. */                     \

@@ -115,5 +115,65 @@ TEST(Regression, PressedStreamDoesNotOvertakeTheOneWhoseHandleItHas) {
                   {kMalloc, 0, 0, 20 << 20}}});
 }
 
+TEST(Regression, FreeOnAStreamThatIsThenReplacedWaitsForADrain) {
+  ExpectNoFault({Memory::kVirtual,
+                 8192,
+                 0,
+                 {{kMalloc, 1, 0, 256},
+                  {kStall, 1, 0, 1},
+                  {kMalloc, 0, 0, 4096},
+                  {kFree, 1, 0, 15},
+                  {kReplaceStream, 1},
+                  {kMalloc, 1, 0, 256},
+                  {kCheckFigures},
+                  {kMalloc, 0, 0, 4096}}});
+}
+
+TEST(Regression, MemoryThatAGraphTookFromItsStreamWaitsForThatStream) {
+  ExpectNoFault({Memory::kVirtual,
+                 256,
+                 0,
+                 {{kStall, 0, 0, 1},
+                  {kAlloc, 0, 0, 8 << 20},
+                  {kFree, 0},
+                  {kBeginCapture, 0},
+                  {kAlloc, 0, 1, 0},
+                  {kAlloc, 0, 0, 8 << 20},
+                  {kFree, 0},
+                  {kEndCapture},
+                  {kDestroyGraph},
+                  {kPassTime},
+                  {kAlloc, 1, 0, 8 << 20}}});
+}
+
+TEST(Regression, StreamInAFailedCaptureDoesNotGetBorrowedMemory) {
+  ExpectNoFault({Memory::kVirtual,
+                 32,
+                 0,
+                 {{kStall, 1, 0, 1},
+                  {kAlloc, 0, 0, 20 << 20},
+                  {kCheck, 1, 0, 4},
+                  {kBeginCapture, 0},
+                  {kRuinCapture},
+                  {kFree, 0},
+                  {kAlloc, 0, 0, 20 << 20},
+                  {kFree, 0},
+                  {kEndCapture},
+                  {kAlloc, 0, 0, 20 << 20}}});
+}
+
+TEST(Regression, WriterIsStillAwaitedAfterOnlyAGraphHasWaitedForIt) {
+  ExpectNoFault({Memory::kVirtual,
+                 256,
+                 0,
+                 {{kStall, 1, 0, 1},
+                  {kAlloc, 0, 0, 4096},
+                  {kWrite, 1, 0, 4},
+                  {kBeginCapture, 2},
+                  {kCheck, 2},
+                  {kEndCapture},
+                  {kCheck, 0}}});
+}
+
 }  // namespace
 }  // namespace stowage::model

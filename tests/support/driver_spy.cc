@@ -4,6 +4,7 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <ostream>
@@ -42,6 +43,8 @@ struct Record {
   // The sum over successful calls of their size in bytes if they have one, or
   // else of 1.
   Counter amount;
+  // Owned, or null.
+  std::function<void()>* action = nullptr;
 };
 
 struct Failure {
@@ -101,6 +104,11 @@ template <DriverCall kCall, typename... Arguments>
 CUresult Intercept(Arguments... arguments) {
   Record& record = RecordOf(kCall);
   record.calls.Add(1);
+  if (record.action != nullptr) {
+    const std::unique_ptr<std::function<void()>> action(
+        std::exchange(record.action, nullptr));
+    (*action)();
+  }
   CUresult result = InjectedError(kCall);
   if (result != CUDA_SUCCESS) return result;
   result =
@@ -187,6 +195,11 @@ std::optional<DriverCall> StopFailing() {
   const std::lock_guard lock(failure_mutex);
   failure_armed = false;
   return std::exchange(failure, {}).victim;
+}
+
+void BeforeNextCall(DriverCall call, std::function<void()> action) {
+  delete std::exchange(RecordOf(call).action,
+                       new std::function<void()>(std::move(action)));
 }
 
 void HideVirtualMemory(bool hidden) { virtual_memory_hidden = hidden; }

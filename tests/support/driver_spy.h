@@ -7,6 +7,7 @@
 #include <cuda.h>
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <ostream>
 
@@ -57,6 +58,10 @@ void FailNthCall(int64_t n, CUresult error,
 
 // Cancels that, and returns the call that was made to fail, if one was.
 std::optional<DriverCall> StopFailing();
+
+// Runs `action` just before the next call of that kind reaches the driver, as
+// another thread might. The library may hold locks. For tests with one thread.
+void BeforeNextCall(DriverCall call, std::function<void()> action);
 
 // While set, devices say that they lack virtual memory management, and its
 // calls fail.
