@@ -7,6 +7,7 @@ the machine's speed reaches all alike. Fails if a job does, or if any result dif
 """
 
 import argparse
+import gc
 import hashlib
 import json
 import multiprocessing
@@ -15,17 +16,24 @@ import random
 import statistics
 import sys
 import time
+import traceback
+from collections.abc import Iterator
+from concurrent.futures import Executor, ProcessPoolExecutor
 from dataclasses import asdict, dataclass
-from multiprocessing.connection import Connection
 from pathlib import Path
-
-# The jobs' libraries ask for a GPU as they are imported, which must not start CUDA before a fork.
-os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
-
-import torch
-from pytorch_jobs import EMPTIES_PER_ROUND, JOBS
+from typing import Any
 
 ALLOCATORS = ("stock", "expandable", "stowage")
+# Functions of pytorch_jobs.py, which only the workers import.
+JOBS = (
+    "gpt2_train_varlen",
+    "llama_lora_checkpointed",
+    "llama_generate",
+    "gat_sampled",
+    "serve_four_streams",
+    "empty_on_default_stream",
+    "empty_on_side_stream",
+)
 WARM_UP_ROUNDS = 3
 # This job is also run on Stowage under a limit, as a multiple of its peak live bytes.
 LIMITED_JOB, LIMIT = "serve_four_streams", 1.05
@@ -36,23 +44,35 @@ class Result:
     job: str
     allocator: str
     round_seconds: list[float]
+    allocations_a_round: float
     peak_live_bytes: int
     peak_held_bytes: int
     digest: str
 
 
-def work(job: str, allocator: str, limit: float | None, rounds: int, turns: Connection) -> None:
+def choose_allocator(allocator: str) -> None:
     os.environ["CUBLAS_WORKSPACE_CONFIG"] = ":4096:8"
+    os.environ.pop("PYTORCH_CUDA_ALLOC_CONF", None)
+    os.environ["PYTORCH_ALLOC_CONF"] = "expandable_segments:True" * (allocator == "expandable")
     if allocator == "stowage":
         import stowage.torch
 
         stowage.torch.install()
-    else:
-        torch._C._accelerator_setAllocatorSettings(
-            f"expandable_segments:{allocator == 'expandable'}"
-        )
-    if limit is not None:
-        torch.cuda.set_per_process_memory_fraction(limit / torch.cuda.mem_get_info()[1])
+
+
+def run_job(job: str, name: str, rounds: int, limit: float | None) -> Iterator[Result | None]:
+    """Pauses after the warm-up and after each timed round, and then yields the result."""
+    import pytorch_jobs
+    import torch
+
+    torch.cuda.set_stream(torch.cuda.default_stream())
+    torch._C._cuda_clearCublasWorkspaces()
+    gc.collect()
+    torch.cuda.empty_cache()
+    torch.cuda.reset_peak_memory_stats()
+    torch.cuda.set_per_process_memory_fraction(
+        1.0 if limit is None else limit / torch.cuda.mem_get_info()[1]
+    )
     random.seed(0)
     torch.manual_seed(0)
     torch.use_deterministic_algorithms(True)
@@ -60,50 +80,60 @@ def work(job: str, allocator: str, limit: float | None, rounds: int, turns: Conn
     torch.backends.cuda.enable_cudnn_sdp(False)
     torch.set_default_device("cuda")
 
-    results, digest, seconds = JOBS[job](), hashlib.sha256(), []
-    for index in range(-WARM_UP_ROUNDS, rounds):
-        if index >= 0:
-            turns.send(None)
-            turns.recv()
+    results, digest = getattr(pytorch_jobs, job)(), hashlib.sha256()
+
+    def time_round() -> float:
         start = time.perf_counter()
         digest.update(next(results).cpu().numpy().tobytes())
-        seconds.append(time.perf_counter() - start)
-    turns.send(None)
-    turns.recv()
+        return time.perf_counter() - start
+
+    for _ in range(WARM_UP_ROUNDS):
+        time_round()
+    torch.cuda.reset_accumulated_memory_stats()
+    yield None
+    seconds = []
+    for _ in range(rounds):
+        seconds.append(time_round())
+        yield None
     stats = torch.cuda.memory_stats()
-    live, held = stats["requested_bytes.all.peak"], stats["reserved_bytes.all.peak"]
-    name = allocator if limit is None else f"{allocator}, limited"
-    turns.send(Result(job, name, seconds[WARM_UP_ROUNDS:], live, held, digest.hexdigest()))
+    yield Result(
+        job,
+        name,
+        seconds,
+        stats["allocation.all.allocated"] / rounds,
+        stats["requested_bytes.all.peak"],
+        stats["reserved_bytes.all.peak"],
+        digest.hexdigest(),
+    )
+
+
+# In a worker, the job at hand.
+running: Iterator[Result | None]
+
+
+def begin(job: str, name: str, rounds: int, limit: float | None) -> None:
+    global running
+    running = run_job(job, name, rounds, limit)
+    next(running)
+
+
+def resume() -> Any:
+    return next(running)
 
 
 def measure(
-    job: str, allocators: tuple[str, ...], rounds: int, limit: float | None = None
+    job: str, workers: dict[str, Executor], rounds: int, limit: float | None = None
 ) -> list[Result]:
-    """Raises EOFError if a process fails, which has then printed why."""
-    # Forking saves importing again, and is safe because CUDA has not been started.
-    context = multiprocessing.get_context("fork")
-    pipes, processes = [], []
-    for allocator in allocators:
-        ours, theirs = context.Pipe()
-        processes.append(context.Process(target=work, args=(job, allocator, limit, rounds, theirs)))
-        processes[-1].start()
-        theirs.close()
-        pipes.append(ours)
-    try:
-        for pipe in pipes:
-            pipe.recv()
-        for index in range(rounds):
-            first = index % len(pipes)
-            for pipe in pipes[first:] + pipes[:first]:
-                pipe.send(None)
-                pipe.recv()
-        for pipe in pipes:
-            pipe.send(None)
-        return [pipe.recv() for pipe in pipes]
-    finally:
-        for process in processes:
-            process.kill()
-            process.join()
+    for begun in [
+        worker.submit(begin, job, name, rounds, limit) for name, worker in workers.items()
+    ]:
+        begun.result()
+    order = list(workers.values())
+    for index in range(rounds):
+        first = index % len(order)
+        for worker in order[first:] + order[:first]:
+            worker.submit(resume).result()
+    return [worker.submit(resume).result() for worker in order]
 
 
 def describe(result: Result, stock: Result) -> str:
@@ -114,7 +144,7 @@ def describe(result: Result, stock: Result) -> str:
         f" (median round {statistics.median(ratios):6.1%})"
     )
     if result.job.startswith("empty"):
-        call = statistics.median(result.round_seconds) / EMPTIES_PER_ROUND
+        call = statistics.median(result.round_seconds) / result.allocations_a_round
         return f"{line}  {call * 1e9:.0f} ns a tensor"
     return (
         f"{line}  live {result.peak_live_bytes >> 20:5} MiB"
@@ -125,22 +155,28 @@ def describe(result: Result, stock: Result) -> str:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--jobs", nargs="+", choices=list(JOBS), default=list(JOBS))
+    parser.add_argument("--jobs", nargs="+", choices=JOBS, default=JOBS)
     parser.add_argument("--rounds", type=int, default=12, help="how many to time")
     parser.add_argument("--json", type=Path, help="where to write every round's time too")
     options = parser.parse_args()
     if options.rounds < 1:
         parser.error("--rounds must be at least 1")
 
+    spawn = multiprocessing.get_context("spawn")
+    workers: dict[str, Executor] = {
+        name: ProcessPoolExecutor(1, spawn, choose_allocator, (name,)) for name in ALLOCATORS
+    }
     everything, failed = [], False
     for job in options.jobs:
         results = []
         try:
-            results += measure(job, ALLOCATORS, options.rounds)
+            results += measure(job, workers, options.rounds)
             if job == LIMITED_JOB:
+                limited = {"stowage, limited": workers["stowage"]}
                 limit = LIMIT * results[0].peak_live_bytes
-                results += measure(job, ("stowage",), options.rounds, limit)
-        except EOFError:
+                results += measure(job, limited, options.rounds, limit)
+        except RuntimeError:
+            traceback.print_exc()
             print(f"{job} FAILED", flush=True)
             failed = True
         for result in results:

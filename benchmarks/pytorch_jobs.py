@@ -16,7 +16,6 @@ from torch_geometric.nn.models import GAT
 from transformers import GPT2Config, GPT2LMHeadModel, LlamaConfig, LlamaForCausalLM
 
 VOCABULARY = 32000
-EMPTIES_PER_ROUND = 20_000
 
 
 def _llama() -> nn.Module:
@@ -118,8 +117,9 @@ def _empty(stream: torch.cuda.Stream) -> Iterator[Tensor]:
     torch.use_deterministic_algorithms(False)
     torch.cuda.set_stream(stream)
     device = torch.get_default_device()
+    # A default device would send each call through Python.
     torch.set_default_device(None)
-    sizes = [int(2 ** random.uniform(6, 22)) for _ in range(EMPTIES_PER_ROUND)]
+    sizes = [int(2 ** random.uniform(6, 22)) for _ in range(20_000)]
     live: list[Tensor | None] = [None] * 64
     while True:
         for slot, size in zip(itertools.cycle(range(len(live))), sizes):
@@ -133,17 +133,3 @@ def empty_on_default_stream() -> Iterator[Tensor]:
 
 def empty_on_side_stream() -> Iterator[Tensor]:
     return _empty(torch.cuda.Stream())
-
-
-JOBS: dict[str, Callable[[], Iterator[Tensor]]] = {
-    job.__name__: job
-    for job in (
-        gpt2_train_varlen,
-        llama_lora_checkpointed,
-        llama_generate,
-        gat_sampled,
-        serve_four_streams,
-        empty_on_default_stream,
-        empty_on_side_stream,
-    )
-}
