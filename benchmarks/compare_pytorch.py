@@ -78,7 +78,6 @@ def run_job(job: str, name: str, rounds: int, limit: float | None) -> Iterator[R
     torch.use_deterministic_algorithms(True)
     # cuDNN compiles an attention kernel for each new shape, which would be all that is timed.
     torch.backends.cuda.enable_cudnn_sdp(False)
-    torch.set_default_device("cuda")
 
     results, digest = getattr(pytorch_jobs, job)(), hashlib.sha256()
 

@@ -1,6 +1,6 @@
 """The jobs of compare_pytorch.py: real model code on random weights and inputs.
 
-A job is a generator that builds its model on the default device, then yields a result after each
+A job is a generator that builds its model, then yields a result after each
 round of steps, for ever. Shapes are drawn anew for every step.
 """
 
@@ -16,6 +16,7 @@ from torch_geometric.nn.models import GAT
 from transformers import GPT2Config, GPT2LMHeadModel, LlamaConfig, LlamaForCausalLM
 
 VOCABULARY = 32000
+GPU = torch.device("cuda", 0)
 
 
 def _llama() -> nn.Module:
@@ -27,16 +28,17 @@ def _llama() -> nn.Module:
         num_attention_heads=16,
         max_position_embeddings=4096,
     )
-    return LlamaForCausalLM._from_config(config, dtype=torch.bfloat16)
+    with GPU:
+        return LlamaForCausalLM._from_config(config, dtype=torch.bfloat16)
 
 
 def _tokens(rows: int, shortest: int, longest: int) -> Tensor:
-    return torch.randint(VOCABULARY, (rows, random.randrange(shortest, longest + 1, 8)))
+    return torch.randint(VOCABULARY, (rows, random.randrange(shortest, longest + 1, 8)), device=GPU)
 
 
 def _checksum(tensor: Tensor) -> Tensor:
     """Changes with any bit of the tensor, short of changes that cancel."""
-    return tensor.detach().contiguous().view(torch.int32).sum()
+    return tensor.detach().contiguous().view(torch.int32).sum(dtype=torch.int32)
 
 
 def _train(model: nn.Module, steps: int, loss_of_batch: Callable[[], Tensor]) -> Iterator[Tensor]:
@@ -56,7 +58,8 @@ def _language_loss(model: nn.Module, tokens: Tensor) -> Tensor:
 
 
 def gpt2_train_varlen() -> Iterator[Tensor]:
-    model = GPT2LMHeadModel(GPT2Config())
+    with GPU:
+        model = GPT2LMHeadModel(GPT2Config())
     return _train(model, 4, lambda: _language_loss(model, _tokens(8, 64, 1024)))
 
 
@@ -87,12 +90,14 @@ def llama_generate() -> Iterator[Tensor]:
 
 
 def gat_sampled() -> Iterator[Tensor]:
-    model = GAT(128, 256, num_layers=3, out_channels=40, heads=4)
+    model = GAT(128, 256, num_layers=3, out_channels=40, heads=4).to(GPU)
 
     def loss() -> Tensor:
         nodes = random.randrange(20_000, 120_000)
-        scores = model(torch.randn(nodes, 128), torch.randint(nodes, (2, 10 * nodes)))
-        return functional.cross_entropy(scores, torch.randint(40, (nodes,)))
+        with GPU:
+            features, labels = torch.randn(nodes, 128), torch.randint(40, (nodes,))
+            edges = torch.randint(nodes, (2, 10 * nodes))
+        return functional.cross_entropy(model(features, edges), labels)
 
     return _train(model, 2, loss)
 
@@ -116,14 +121,11 @@ def _empty(stream: torch.cuda.Stream) -> Iterator[Tensor]:
     # Deterministic mode would fill each tensor.
     torch.use_deterministic_algorithms(False)
     torch.cuda.set_stream(stream)
-    device = torch.get_default_device()
-    # A default device would send each call through Python.
-    torch.set_default_device(None)
     sizes = [int(2 ** random.uniform(6, 22)) for _ in range(20_000)]
     live: list[Tensor | None] = [None] * 64
     while True:
         for slot, size in zip(itertools.cycle(range(len(live))), sizes):
-            live[slot] = torch.empty(size, device=device)
+            live[slot] = torch.empty(size, device=GPU)
         yield torch.zeros(1)
 
 

@@ -1,8 +1,10 @@
 #include "stowage/cuda_backend/graph_heap.h"
 
+#include <latch>
 #include <map>
 #include <optional>
 #include <random>
+#include <thread>
 #include <vector>
 
 #include "stowage/integrations/c/stowage.h"
@@ -205,6 +207,27 @@ TEST_P(GraphHeapTest, AChunkOutlastsTheWorkQueuedOnIt) {
   heap_.reset();
   ScribbleOnThePool();
   Synchronize(stream());
+}
+
+TEST_P(GraphHeapTest, ClosingWhileAThreadAllocatesLosesNothing) {
+  std::latch started(1);
+  std::thread allocator([&] {
+    std::vector<CUdeviceptr> pointers = {Malloc(kGranule)};
+    started.count_down();
+    while (pointers.size() < 64) {
+      const auto pointer = heap_->Malloc(kGranule, nullptr);
+      if (!pointer.ok()) break;
+      pointers.push_back(*pointer);
+    }
+    for (const CUdeviceptr pointer : pointers) EXPECT_OK(heap_->Free(pointer));
+  });
+  started.wait();
+  EXPECT_FALSE(TakeSnapshot(pool()).pool.empty());
+  heap_->Close();
+  allocator.join();
+  ASSERT_OK(pool().Trim());
+  EXPECT_EQ(pool().statistics().live_bytes, 0);
+  EXPECT_EQ(pool().statistics().pending_bytes, 0);
 }
 
 INSTANTIATE_TEST_SUITE_P(, GraphHeapTest,
