@@ -30,24 +30,12 @@ absl::StatusOr<std::unique_ptr<CudaStorage>> CudaStorage::Create(
   if (device == nullptr) {
     return MakeError(ErrorKind::kInvalidArgument, "the device is null");
   }
-  if (InForkedChild()) return ForkedChildError();
   const Context& context = device->context();
-  if (!IsDefaultStream(stream)) {
-    STOWAGE_ASSIGN_OR_RETURN(const Context* actual,
-                             ContextOfStream(context, stream));
-    if (actual != &context) {
-      return MakeError(
-          ErrorKind::kInvalidArgument,
-          absl::StrCat("the stream is on device ", actual->device(),
-                       ", not on device ", context.device()));
-    }
-  }
+  STOWAGE_RETURN_IF_ERROR(CheckStreamIsIn(context, stream));
   auto wrapped = std::make_shared<CudaStream>(context, stream);
   STOWAGE_ASSIGN_OR_RETURN(
-      auto ledger, Ledger::Open(device->pool_, wrapped,
-                                IsDefaultStream(stream) ? Reach::kLastResort
-                                                        : Reach::kAlways,
-                                alignment));
+      auto ledger,
+      Ledger::Open(device->pool_, wrapped, ReachOf(stream), alignment));
   return std::unique_ptr<CudaStorage>(new CudaStorage(
       std::move(device), std::move(wrapped), std::move(ledger)));
 }
@@ -78,6 +66,12 @@ CudaStorage::~CudaStorage() {
 
 uint64_t CudaStorage::alignment() const {
   return ledger_->arena()->alignment();
+}
+
+Region CudaStorage::RegionOf(const StorageResource& resource) const {
+  const Context& context = device_->context();
+  return {resource.pointer, resource.size,
+          StorageKind::Device(context.device()), context.handle()};
 }
 
 inline bool CudaStorage::MayBeCapturing() const {

@@ -15,8 +15,7 @@
 #include "stowage/cuda_backend/binding_ring.h"
 #include "stowage/cuda_backend/cuda_device.h"
 #include "stowage/cuda_backend/kernel_argument.h"
-#include "stowage/runtime/compute_storage.h"
-#include "stowage/runtime/memory_pool.h"
+#include "stowage/runtime/storage.h"
 
 namespace stowage {
 
@@ -36,7 +35,7 @@ class SharedBuffer;
 // takes such ids too; the free then waits for its own storage's Flush.
 //
 // Stream capture needs no announcement: see docs/streams.md.
-class CudaStorage final : public ComputeStorage {
+class CudaStorage final : public Storage {
  public:
   // `stream` must outlive the storage. The default streams work; a storage on
   // CU_STREAM_PER_THREAD allocates and resolves only on the thread that made
@@ -51,13 +50,15 @@ class CudaStorage final : public ComputeStorage {
 
   CUstream stream() const { return handle_; }
   CudaDevice& device() { return *device_; }
-  MemoryPool& pool() { return device_->pool(); }
+  MemoryPool& pool() override { return device_->pool(); }
 
   uint64_t alignment() const override;
   absl::StatusOr<StorageHandle> Alloc(uint64_t size) override;
   absl::StatusOr<StorageResource> Get(const StorageHandle& handle) override;
   absl::Status Dealloc(StorageId id) override;
   absl::Status Flush() override;
+  Region RegionOf(const StorageResource& resource) const override;
+  absl::StatusOr<UniqueBuffer> AllocBuffer(uint64_t size) override;
 
   // The `kernelParams` of a cuLaunchKernel on stream(), good until the next
   // call on this storage. Resolves each handle as Get does, and fails with

@@ -73,6 +73,24 @@ absl::StatusOr<StorageHandle> CudaStorage::AllocWithCare(uint64_t size) {
   return ledger_->Alloc(size);
 }
 
+absl::StatusOr<UniqueBuffer> CudaStorage::AllocBuffer(uint64_t size) {
+  STOWAGE_RETURN_IF_ERROR(CheckThread());
+  STOWAGE_RETURN_IF_ERROR(ledger_->Upkeep());
+  STOWAGE_ASSIGN_OR_RETURN(const StorageHandle handle, AllocWithCare(size));
+  STOWAGE_ASSIGN_OR_RETURN(const auto buffer,
+                           Share(*ledger_, handle, Purpose::kHoldLive));
+  return UniqueBuffer(
+      RegionOf({.pointer = buffer->allocation().address, .size = size}), handle,
+      {.lease = buffer.get()},
+      [ledger = ledger_, device = device_, buffer, id = handle.id] {
+        if (InForkedChild()) return;
+        // A capture in progress may have used the buffer's address.
+        const auto graph = CaptureOf(*ledger, *device->captures_);
+        if (graph.ok() && *graph != nullptr) (*graph)->Hold(buffer);
+        ledger->Discard(id);
+      });
+}
+
 // This storage's own ledger for any id that it cannot reach, to name the error.
 absl::StatusOr<std::shared_ptr<Ledger>> CudaStorage::ReachableOwnerOf(
     StorageId id) {

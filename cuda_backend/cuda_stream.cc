@@ -1,5 +1,6 @@
 #include "stowage/cuda_backend/cuda_stream.h"
 
+#include "absl/strings/str_cat.h"
 #include "stowage/runtime/error.h"
 #include "stowage/runtime/pool/mapping.h"
 
@@ -27,6 +28,17 @@ absl::StatusOr<const Context*> ContextOfStream(const Context& likely,
   if (context->handle() == handle) return context;
   return MakeError(ErrorKind::kInvalidArgument,
                    "the stream was not made in a device's primary context");
+}
+
+absl::Status CheckStreamIsIn(const Context& context, CUstream stream) {
+  if (InForkedChild()) return ForkedChildError();
+  if (IsDefaultStream(stream)) return absl::OkStatus();
+  STOWAGE_ASSIGN_OR_RETURN(const Context* actual,
+                           ContextOfStream(context, stream));
+  if (actual == &context) return absl::OkStatus();
+  return MakeError(ErrorKind::kInvalidArgument,
+                   absl::StrCat("the stream is on device ", actual->device(),
+                                ", not on device ", context.device()));
 }
 
 absl::StatusOr<Capture> CaptureOn(const Context& context, CUstream stream) {

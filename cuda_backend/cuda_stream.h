@@ -12,6 +12,7 @@
 #include "stowage/cuda_backend/cuda_event.h"
 #include "stowage/runtime/pool/biased_lock.h"
 #include "stowage/runtime/pool/fence.h"
+#include "stowage/runtime/pool/stream_clock.h"
 
 namespace stowage {
 
@@ -34,6 +35,14 @@ inline bool MayBeCapturing(const Driver& driver, CUstream stream) {
 // The primary context that the explicit `stream` was made in.
 absl::StatusOr<const Context*> ContextOfStream(const Context& likely,
                                                CUstream stream);
+
+// Fails unless `stream` is a default stream or was made in `context`.
+absl::Status CheckStreamIsIn(const Context& context, CUstream stream);
+
+// For a storage's stream, which outlives it.
+inline Reach ReachOf(CUstream stream) {
+  return IsDefaultStream(stream) ? Reach::kLastResort : Reach::kAlways;
+}
 
 // Whether a stream is being captured, and into what.
 struct Capture {

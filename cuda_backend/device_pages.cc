@@ -15,6 +15,15 @@ CUmemAllocationProp PagesOn(int device) {
   return properties;
 }
 
+bool IsRdmaCapable(const Context& context) {
+  int capable = 0;
+  return context.driver().DeviceGetAttribute(
+             &capable,
+             CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED,
+             context.device()) == CUDA_SUCCESS &&
+         capable != 0;
+}
+
 }  // namespace
 
 CUmemAccessDesc FullAccessFor(int device) {
@@ -48,6 +57,7 @@ DevicePages::DevicePages(const Context& context, uint64_t capacity,
       users_(std::move(users)),
       driver_(context.driver()),
       capacity_(capacity),
+      rdma_capable_(IsRdmaCapable(context)),
       access_{FullAccessFor(context.device())} {}
 
 void DevicePages::AddPeer(int device) {
@@ -87,7 +97,9 @@ absl::Status DevicePages::FreeAddresses(Range range) {
 }
 
 absl::StatusOr<Page> DevicePages::Create(uint64_t /*offset*/, uint64_t size) {
-  const CUmemAllocationProp properties = PagesOn(context_.device());
+  CUmemAllocationProp properties = PagesOn(context_.device());
+  // Any buffer may come to be registered with a network card.
+  properties.allocFlags.gpuDirectRDMACapable = rdma_capable_ ? 1 : 0;
   CUmemGenericAllocationHandle handle = 0;
   STOWAGE_RETURN_IF_ERROR(
       Check(driver_.MemCreate(&handle, size, &properties, 0), "cuMemCreate"));

@@ -49,6 +49,7 @@ class DevicePages final : public PageSource {
   const std::shared_ptr<UserContexts> users_;
   const Driver& driver_;
   const uint64_t capacity_;
+  const bool rdma_capable_;
   std::vector<CUmemAccessDesc> access_;
   uint64_t calls_ = 0;
 };

@@ -23,6 +23,16 @@ absl::Status DrainContext(const Context& context) {
   });
 }
 
+absl::Status DrainEveryContext() {
+  STOWAGE_ASSIGN_OR_RETURN(const int count, Context::DeviceCount());
+  for (int device = 0; device < count; ++device) {
+    if (!Context::Exists(device)) continue;
+    STOWAGE_ASSIGN_OR_RETURN(const Context* context, Context::Get(device));
+    STOWAGE_RETURN_IF_ERROR(DrainContext(*context));
+  }
+  return absl::OkStatus();
+}
+
 void UserContexts::Add(const Context& context) {
   const std::lock_guard lock(mutex_);
   if (std::count(contexts_.begin(), contexts_.end(), &context) == 0) {

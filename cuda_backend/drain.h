@@ -13,6 +13,9 @@ namespace stowage {
 // too. Unlike cuCtxSynchronize it leaves captures in progress intact.
 absl::Status DrainContext(const Context& context);
 
+// The same for every device that is in use.
+absl::Status DrainEveryContext();
+
 // The contexts whose streams may touch one pool's memory. Thread-safe.
 class UserContexts {
  public:

@@ -58,6 +58,9 @@
   X(MemFree, 3020)                          \
   X(MemHostAlloc, 2020)                     \
   X(MemFreeHost, 2000)                      \
+  X(MemHostRegister, 6050)                  \
+  X(MemHostUnregister, 4000)                \
+  X(Memcpy2DAsync, 3020)                    \
   X(MemcpyHtoDAsync, 3020)                  \
   X(MemcpyDtoHAsync, 3020)                  \
   X(MemcpyDtoDAsync, 3020)                  \

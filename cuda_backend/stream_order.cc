@@ -25,17 +25,6 @@ absl::Status WaitForFence(const FencePtr& fence, CudaStream& stream,
   return stream.WaitInGraph(event, CU_EVENT_WAIT_EXTERNAL);
 }
 
-// For a stream that is gone, and may have been on any device.
-absl::Status DrainEveryContext() {
-  STOWAGE_ASSIGN_OR_RETURN(const int count, Context::DeviceCount());
-  for (int device = 0; device < count; ++device) {
-    if (!Context::Exists(device)) continue;
-    STOWAGE_ASSIGN_OR_RETURN(const Context* context, Context::Get(device));
-    STOWAGE_RETURN_IF_ERROR(DrainContext(*context));
-  }
-  return absl::OkStatus();
-}
-
 absl::StatusOr<bool> InSameCapture(const CudaStream& a, const CudaStream& b) {
   STOWAGE_ASSIGN_OR_RETURN(const auto first, a.CurrentCapture());
   STOWAGE_ASSIGN_OR_RETURN(const auto second, b.CurrentCapture());

@@ -29,13 +29,13 @@ enum class ErrorKind {
   kUnavailable,      // No driver, too old a driver, or a forked child.
   kCapturing,        // Not possible while the stream is being captured.
   kDriver,           // The CUDA driver failed; see NativeCodeOf.
-  kSystem,           // A system call failed; see NativeCodeOf.
+  kSystem,           // A system call or NIXL failed; see NativeCodeOf.
   kOther,            // A status that did not come from Stowage.
 };
 
-// A CUresult or an errno value.
+// A CUresult, an errno value or a status of NIXL's C interface.
 struct NativeCode {
-  enum class Domain { kCuda, kErrno };
+  enum class Domain { kCuda, kErrno, kNixl };
 
   Domain domain;
   int value;

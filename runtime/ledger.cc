@@ -45,10 +45,13 @@ void Ledger::Close() {
       } else {
         arena_->Kill(allocation);
       }
-      Release({id, allocation});
+      ReleaseOrCool({id, allocation});
     });
     buffers_.Clear();
-    for (const PendingFree& free : std::exchange(pending_, {})) Release(free);
+    for (const PendingFree& free : std::exchange(pending_, {})) {
+      ReleaseOrCool(free);
+    }
+    pool_->RetireCooling(arena_);
   }
   for (auto& lease : still_live) std::exchange(lease, nullptr)->Kill();
   pool_->CloseArena(*arena_);
@@ -111,6 +114,21 @@ absl::Status Ledger::Dealloc(StorageId id, bool stays_in_graph) {
   return absl::OkStatus();
 }
 
+void Ledger::Discard(StorageId id) {
+  if (!Dealloc(id).ok()) return;
+  const BiasedLock::Guard guard(arena_->lock());
+  if (!guard.held()) return;
+  // Other threads may have freed more in between, or flushed it.
+  const auto found = std::find_if(
+      pending_.rbegin(), pending_.rend(),
+      [&](const PendingFree& free) { return free.id == id.value; });
+  if (found == pending_.rend()) return;
+  ReleaseOrCool(*found);
+  *found = pending_.back();
+  heaped_ = std::min<size_t>(heaped_, pending_.rend() - found - 1);
+  pending_.pop_back();
+}
+
 // The ring has fewer slots than there are pending frees, so one of them has no
 // binding left, and nothing can still be launched on it.
 void Ledger::ReleaseOldestPending() {
@@ -129,7 +147,7 @@ void Ledger::ReleaseOldestPending() {
   // The count has wrapped round for a binding that only looks young.
   if (age(pending_.front()) <= kBindingRingSize) return;
   std::pop_heap(pending_.begin(), pending_.end(), younger);
-  Release(pending_.back());
+  ReleaseOrCool(pending_.back());
   pending_.pop_back();
   --heaped_;
 }
@@ -138,7 +156,8 @@ void Ledger::ReleaseLease(const PendingFree& free) {
   const std::shared_ptr<Lease> lease =
       std::move(leases_.extract(free.id).mapped());
   // Only its own arena knows that this stream's work comes first.
-  if (lease->arena() != arena_ && (free.allocation.tag & kStaysInGraph) == 0) {
+  if ((lease->arena() != arena_ || arena_->cools()) &&
+      (free.allocation.tag & kStaysInGraph) == 0) {
     lease->AddFence(arena_->clock().NextFence());
   }
 }

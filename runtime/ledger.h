@@ -57,6 +57,13 @@ class Ledger : public std::enable_shared_from_this<Ledger> {
   absl::Status Dealloc(StorageId id, bool stays_in_graph = false);
 
   absl::Status Flush();
+  // The same for an arena that cools its frees, but for the upkeep. Returns how
+  // many buffers are cooling.
+  size_t FlushToCool();
+  // What Flush does besides releasing, for calls that use the stream.
+  absl::Status Upkeep();
+  // Deallocates a leased buffer, if it is still here, and flushes it alone.
+  void Discard(StorageId id);
 
   // The generation for a binding to a buffer that is not in this ledger.
   uint64_t NewGeneration();
@@ -110,6 +117,7 @@ class Ledger : public std::enable_shared_from_this<Ledger> {
   void Defer(uint64_t id, const Allocation& allocation);
   void ReleaseOldestPending();
   void Release(const PendingFree& free);
+  void ReleaseOrCool(const PendingFree& free);
   void ReleaseLease(const PendingFree& free);
   Allocation* FindPending(StorageId id);
   absl::StatusOr<Allocation*> FindChecked(const StorageHandle& handle);
@@ -212,6 +220,31 @@ template <typename IsCapturing>
   heaped_ = 0;
   if (ABSL_PREDICT_FALSE(arena.NeedsUpkeep())) return pool_->Upkeep(arena);
   return absl::OkStatus();
+}
+
+[[gnu::always_inline]] inline void Ledger::ReleaseOrCool(
+    const PendingFree& free) {
+  if ((free.allocation.tag & (kResolved | kLeased)) == kResolved &&
+      free.allocation.size > 0 && arena_->cools()) {
+    arena_->cooling().push_back(free.allocation);
+  } else {
+    Release(free);
+  }
+}
+
+inline size_t Ledger::FlushToCool() {
+  const BiasedLock::Guard guard(arena_->lock());
+  if (!guard.held()) return 0;
+  for (const PendingFree& free : pending_) ReleaseOrCool(free);
+  pending_.clear();
+  heaped_ = 0;
+  return arena_->cooling().size();
+}
+
+inline absl::Status Ledger::Upkeep() {
+  const BiasedLock::Guard guard(arena_->lock());
+  return guard.held() && arena_->NeedsUpkeep() ? pool_->Upkeep(*arena_)
+                                               : absl::OkStatus();
 }
 
 }  // namespace stowage

@@ -12,15 +12,6 @@ namespace {
 
 constexpr uint64_t kSimulatedCapacity = uint64_t{320} << 30;
 
-// The host's work is done by the time it frees.
-class HostStream final : public Stream {
- public:
-  absl::StatusOr<std::shared_ptr<Event>> Record() override {
-    return PassedEvent();
-  }
-  absl::StatusOr<bool> Wait(Event& event) override { return event.Passed(); }
-};
-
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<SystemStorage>> SystemStorage::Create(
@@ -35,7 +26,7 @@ SystemStorage::CreateForSimulation(uint64_t alignment) {
 
 absl::StatusOr<std::unique_ptr<SystemStorage>> SystemStorage::CreateSibling()
     const {
-  return OnPool(ledger_->pool(), alignment());
+  return OnPool(ledger().pool(), alignment());
 }
 
 absl::StatusOr<std::unique_ptr<SystemStorage>> SystemStorage::OnNewPool(
@@ -48,41 +39,15 @@ absl::StatusOr<std::unique_ptr<SystemStorage>> SystemStorage::OnNewPool(
 
 absl::StatusOr<std::unique_ptr<SystemStorage>> SystemStorage::OnPool(
     std::shared_ptr<Pool> pool, uint64_t alignment) {
-  STOWAGE_ASSIGN_OR_RETURN(
-      auto ledger, Ledger::Open(std::move(pool), std::make_shared<HostStream>(),
-                                Reach::kAlways, alignment));
+  STOWAGE_ASSIGN_OR_RETURN(auto ledger, OpenLedger(std::move(pool), alignment));
   return std::unique_ptr<SystemStorage>(new SystemStorage(std::move(ledger)));
 }
 
 SystemStorage::SystemStorage(std::shared_ptr<Ledger> ledger)
-    : ledger_(std::move(ledger)) {}
+    : HostStorage(std::move(ledger)) {}
 
-SystemStorage::~SystemStorage() { ledger_->Close(); }
-
-MemoryPool& SystemStorage::pool() { return *ledger_->pool(); }
-
-uint64_t SystemStorage::alignment() const {
-  return ledger_->arena()->alignment();
+Region SystemStorage::RegionOf(const StorageResource& resource) const {
+  return {resource.pointer, resource.size, StorageKind::System()};
 }
-
-absl::StatusOr<StorageHandle> SystemStorage::Alloc(uint64_t size) {
-  StorageId id;
-  if (ledger_->TryAlloc(size, id)) return StorageHandle{id, 0, size};
-  return ledger_->Alloc(size);
-}
-
-absl::StatusOr<StorageResource> SystemStorage::Get(
-    const StorageHandle& handle) {
-  StorageResource resource;
-  if (ledger_->TryGet(handle, resource)) return resource;
-  return ledger_->Get(handle);
-}
-
-absl::Status SystemStorage::Dealloc(StorageId id) {
-  if (ledger_->TryDealloc(id, [] { return false; })) return absl::OkStatus();
-  return ledger_->Dealloc(id);
-}
-
-absl::Status SystemStorage::Flush() { return ledger_->Flush(); }
 
 }  // namespace stowage

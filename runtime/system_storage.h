@@ -4,19 +4,14 @@
 #include <cstdint>
 #include <memory>
 
-#include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "stowage/runtime/compute_storage.h"
-#include "stowage/runtime/memory_pool.h"
+#include "stowage/runtime/host_storage.h"
 
 namespace stowage {
 
-class Ledger;
-class Pool;
-
 // A ComputeStorage in system memory, with the same pool and page sizes as on a
 // GPU. Resources point at ordinary host memory and their bindings have no slot.
-class SystemStorage final : public ComputeStorage {
+class SystemStorage final : public HostStorage {
  public:
   // On a pool of its own, as large as the machine's memory. `alignment` is a
   // power of two from 256 bytes to 2 MiB.
@@ -32,15 +27,7 @@ class SystemStorage final : public ComputeStorage {
   // are foreign to the other.
   absl::StatusOr<std::unique_ptr<SystemStorage>> CreateSibling() const;
 
-  ~SystemStorage() override;
-
-  MemoryPool& pool();
-
-  uint64_t alignment() const override;
-  absl::StatusOr<StorageHandle> Alloc(uint64_t size) override;
-  absl::StatusOr<StorageResource> Get(const StorageHandle& handle) override;
-  absl::Status Dealloc(StorageId id) override;
-  absl::Status Flush() override;
+  Region RegionOf(const StorageResource& resource) const override;
 
  private:
   static absl::StatusOr<std::unique_ptr<SystemStorage>> OnNewPool(
@@ -49,8 +36,6 @@ class SystemStorage final : public ComputeStorage {
       std::shared_ptr<Pool> pool, uint64_t alignment);
 
   explicit SystemStorage(std::shared_ptr<Ledger> ledger);
-
-  const std::shared_ptr<Ledger> ledger_;
 };
 
 }  // namespace stowage

@@ -4,6 +4,7 @@
 #define STOWAGE_RUNTIME_POOL_ARENA_H_
 
 #include <algorithm>
+#include <atomic>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -96,6 +97,13 @@ class alignas(64) Arena {
   // Visits the parts of each stitched buffer, with that buffer's address.
   void ForEachPiece(absl::FunctionRef<void(uint64_t, Range)> visit);
 
+  // Memory that the CPU can touch is not protected by stream order. In such an
+  // arena a freed buffer that work may use first cools, until a fence passes.
+  // CoolFrees comes before the first allocation.
+  void CoolFrees() { cools_ = true; }
+  bool cools() const { return cools_; }
+  std::vector<Allocation>& cooling() { return cooling_; }
+
   // The rest is for the pool.
 
   Usage& usage() { return usage_; }
@@ -152,6 +160,8 @@ class alignas(64) Arena {
   Heap large_;
   absl::flat_hash_map<uint64_t, Stitch> stitches_;
   PeakTracker& peak_;
+  std::atomic<bool> cools_{false};
+  std::vector<Allocation> cooling_;
   std::function<void(Visitor)> list_live_;
 };
 

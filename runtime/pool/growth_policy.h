@@ -35,6 +35,15 @@ constexpr uint64_t PageSize(uint64_t size, uint64_t scale, uint64_t ceiling) {
                   RoundDown(std::min(wanted, ceiling / 512), kGranule));
 }
 
+// Where pages cannot be joined: the page for a request of `size` bytes, which
+// several such fill; and how much is held before free pages are given back.
+constexpr uint64_t IslandSize(uint64_t size) {
+  return size * std::max<uint64_t>(1, kCommonPageSize / size);
+}
+constexpr uint64_t IslandBudget(uint64_t demand) {
+  return 2 * demand + 2 * kMaxPageSize;
+}
+
 // How much a small heap of `size` bytes takes at a time.
 constexpr uint64_t SmallHeapStep(uint64_t size) {
   return std::clamp(RoundDown(size / 64, kGranule), kGranule, kCommonPageSize);

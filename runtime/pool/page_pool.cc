@@ -86,6 +86,7 @@ Range PagePool::SiteForRun(uint64_t size) const {
 }
 
 Range PagePool::SiteForSmallHeap(uint64_t size) const {
+  if (!source_->joins_pages()) return SiteForIsland(size);
   if (pages_.gaps().empty()) return {};
   const auto [begin, end] = *pages_.gaps().rbegin();
   return {end - std::min(size, end - begin), end};
@@ -102,7 +103,10 @@ absl::StatusOr<bool> PagePool::Grow(Range site, uint64_t size) {
   STOWAGE_ASSIGN_OR_RETURN(const uint64_t room, Room());
   if (site.empty() || site.size() > room) return false;
   const absl::Status status = pages_.Grow(
-      site, PageSize(size, std::max(demand(), pages_.held() + site.size()),
+      site,
+      !source_->joins_pages()
+          ? site.size()
+          : PageSize(size, std::max(demand(), pages_.held() + site.size()),
                      pages_.held() + room));
   if (KindOf(status) == ErrorKind::kOutOfMemory) return false;
   STOWAGE_RETURN_IF_ERROR(status);
@@ -117,7 +121,8 @@ absl::StatusOr<bool> PagePool::GrowAnywhere(uint64_t bytes, uint64_t size) {
   while (bytes > 0) {
     // Pages are at most half of the home addresses, so there is a gap.
     const auto [begin, end] = *pages_.gaps().begin();
-    const Range site = Range{begin, end}.Front(bytes);
+    const Range site = source_->joins_pages() ? Range{begin, end}.Front(bytes)
+                                              : SiteForIsland(bytes);
     STOWAGE_ASSIGN_OR_RETURN(const bool grown, Grow(site, size));
     if (!grown) return false;
     Settle(site);

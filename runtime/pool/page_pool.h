@@ -59,6 +59,12 @@ class PagePool final : public Pool {
   void TakeSurveyed(const Request& request, Range part);
   void Adopt(Arena& arena, Limbo::Entry batch);
 
+  // For a source that cannot join pages, in page_pool_islands.cc. The first two
+  // need the free memory surveyed.
+  Provided ProvideOnIsland(const Request& request);
+  absl::Status ReleaseSurveyedIslands();
+  Range SiteForIsland(uint64_t size) const;
+
   // Where pages would make a run of `size` bytes, with the surveyed free memory
   // below them. Empty if no gap is large enough.
   Range SiteForRun(uint64_t size) const;

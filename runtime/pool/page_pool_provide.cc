@@ -49,6 +49,8 @@ Pool::Provided PagePool::ProvideCheaply(const Request& request) {
   if (arena.IsSmall(request.size)) return ProvideSmallCheaply(request);
   if (auto placed = PlaceInFreeMemory(request)) return placed;
 
+  if (!source_->joins_pages()) return std::nullopt;
+
   Range site = SiteForRun(arena.PaddedSize(request.size));
   if (!WithinBudget(site.size())) return std::nullopt;
   // Under a limit, pages end where buffers do, so that a freed buffer leaves
@@ -90,6 +92,7 @@ Pool::Provided PagePool::ProvideSmallCheaply(const Request& request) {
 
 // Needs the free memory surveyed.
 Pool::Provided PagePool::ProvideByMapping(const Request& request) {
+  if (!source_->joins_pages()) return ProvideOnIsland(request);
   if (request.arena.IsSmall(request.size)) {
     return GrowAndPlace(request, SiteForSmallHeap(kGranule));
   }

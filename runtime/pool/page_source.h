@@ -22,6 +22,10 @@ class PageSource {
  public:
   virtual ~PageSource() = default;
 
+  // False if a buffer must lie within one page, at its one address. Only for
+  // memory that no queued work touches once it is free in an arena.
+  virtual bool joins_pages() const { return true; }
+
   // All the memory there is.
   virtual uint64_t capacity() const = 0;
   // How much of it nobody has now.

@@ -156,6 +156,16 @@ void Pool::Retire(Retiree retiree) {
   inbox_.push_back(std::move(retiree));
 }
 
+void Pool::RetireCooling(const std::shared_ptr<Arena>& arena) {
+  std::vector<Allocation>& cooling = arena->cooling();
+  if (cooling.empty()) return;
+  Retiree retiree{arena, cooling.front()};
+  retiree.companions.assign(cooling.begin() + 1, cooling.end());
+  retiree.fences.Add(arena->clock().NextFence());
+  cooling.clear();
+  Retire(std::move(retiree));
+}
+
 absl::Status Pool::SetLimit(uint64_t bytes) {
   if (inherited()) return InheritedError();
   SweepGraveyard();

@@ -42,6 +42,14 @@ class Pool : public MemoryPool, public std::enable_shared_from_this<Pool> {
     // that is accounted for.
     uint64_t stream_key = 0;
     FenceSet fences;
+    // Further buffers of the arena's, which wait for the same fences.
+    std::vector<Allocation> companions;
+
+    // The caller holds the arena's lock.
+    void Free() const {
+      arena->Free(allocation);
+      for (const Allocation& companion : companions) arena->Free(companion);
+    }
 
     // Whether only a drain is behind the allocating stream's work.
     bool LostItsStream() const {
@@ -72,6 +80,9 @@ class Pool : public MemoryPool, public std::enable_shared_from_this<Pool> {
 
   // May be called under an arena's lock.
   void Retire(Retiree retiree);
+  // Retires the arena's cooling buffers behind its stream's next fence. The
+  // caller holds the arena's lock.
+  void RetireCooling(const std::shared_ptr<Arena>& arena);
 
   bool inherited() const { return process_.inherited(); }
 
@@ -179,6 +190,7 @@ class Pool : public MemoryPool, public std::enable_shared_from_this<Pool> {
   static bool MayTick(Arena& arena, const Arena* caller, Effort effort);
   void LimitTail(Arena& arena);
   void Reclaim(const Arena* caller, Effort effort);
+  void RetireAllCooling();
   void ReturnRetirees();
   void Route(Retiree retiree);
   void EmptyClosedArenas();

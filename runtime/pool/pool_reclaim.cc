@@ -106,6 +106,7 @@ void Pool::RestartArena(Arena& arena, std::shared_ptr<Stream> stream) {
 }
 
 void Pool::Reclaim(const Arena* caller, Effort effort) {
+  RetireAllCooling();
   for (const Member& member : members_) {
     Arena& arena = *member.arena;
     if (!member.closed && arena.clock().awaited() &&
@@ -118,6 +119,14 @@ void Pool::Reclaim(const Arena* caller, Effort effort) {
   ReturnRetirees();
   EmptyClosedArenas();
   SettlePassed();
+}
+
+void Pool::RetireAllCooling() {
+  for (const Member& member : members_) {
+    if (!member.arena->cools()) continue;
+    const std::lock_guard lock(member.arena->lock());
+    RetireCooling(member.arena);
+  }
 }
 
 void Pool::ReturnRetirees() {
@@ -141,7 +150,7 @@ void Pool::Route(Retiree retiree) {
     return;
   }
   const std::lock_guard lock(arena.lock());
-  arena.Free(retiree.allocation);
+  retiree.Free();
 }
 
 void Pool::EmptyClosedArenas() {
@@ -212,7 +221,7 @@ absl::Status Pool::ForceRetirees(Arena& caller) {
 absl::StatusOr<bool> Pool::Force(const Retiree& retiree, Arena& caller) {
   const std::shared_ptr<Stream>& stream = caller.clock().stream();
   Arena& owner = *retiree.arena;
-  if (stream == nullptr || retiree.LostItsStream() ||
+  if (stream == nullptr || owner.cools() || retiree.LostItsStream() ||
       !MayTick(owner, &caller, Effort::kForced)) {
     return false;
   }
@@ -230,12 +239,12 @@ absl::StatusOr<bool> Pool::Force(const Retiree& retiree, Arena& caller) {
     fences.DropUnpassed();
   }
   if (&owner == &caller) {
-    owner.Free(retiree.allocation);
+    retiree.Free();
     return true;
   }
   const absl::StatusOr<std::shared_ptr<Event>> behind_all = stream->Record();
   if (!behind_all.ok()) return false;
-  owner.Free(retiree.allocation);
+  retiree.Free();
   owner.clock().TickWith(*behind_all);
   caller.clock().TickWith(*behind_all);
   SendToLimbo(caller.clock().last_fence(), RemoveAll(owner));
@@ -243,6 +252,7 @@ absl::StatusOr<bool> Pool::Force(const Retiree& retiree, Arena& caller) {
 }
 
 absl::Status Pool::Drain(std::unique_lock<std::mutex>& lock) {
+  RetireAllCooling();
   ReturnRetirees();
   for (const Member& member : members_) {
     Arena& arena = *member.arena;
@@ -263,7 +273,7 @@ absl::Status Pool::Drain(std::unique_lock<std::mutex>& lock) {
       continue;
     }
     const std::lock_guard arena_lock(arena.lock());
-    arena.Free(entry.item.allocation);
+    entry.item.Free();
     arena.clock().TickWith(drain_event_);
     SendToLimbo(drain_fence_, RemoveAll(arena));
   }

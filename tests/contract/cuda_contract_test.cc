@@ -5,6 +5,7 @@
 #include "absl/status/statusor.h"
 #include "stowage/cuda_backend/cuda_device.h"
 #include "stowage/cuda_backend/cuda_storage.h"
+#include "stowage/cuda_backend/pinned_storage.h"
 #include "stowage/runtime/error.h"
 #include "stowage/tests/contract/storage_contract.h"
 #include "stowage/tests/support/cuda_test.h"
@@ -63,6 +64,35 @@ class CudaBackend : public Backend {
   std::shared_ptr<CudaDevice> device_;
 };
 
+class PinnedBackend : public HostBackend {
+ public:
+  static absl::StatusOr<std::unique_ptr<Backend>> Create(uint64_t alignment) {
+    STOWAGE_RETURN_IF_ERROR(TestDriverStatus());
+    auto backend = std::make_unique<PinnedBackend>();
+    STOWAGE_ASSIGN_OR_RETURN(
+        backend->first_,
+        PinnedStorage::CreateOnNewPool(0, backend->stream_.handle, alignment));
+    return backend;
+  }
+
+  absl::StatusOr<std::unique_ptr<ComputeStorage>> NewStorage() override {
+    return first_->CreateSibling(stream_.handle);
+  }
+
+  // A flushed buffer is pending until a fence passes. Statistics record one.
+  MemoryPool& pool() override {
+    first_->pool().statistics();
+    Synchronize(stream_);
+    return first_->pool();
+  }
+
+ private:
+  const TestStream stream_;
+  std::unique_ptr<PinnedStorage> first_;
+};
+
+INSTANTIATE_TEST_SUITE_P(Pinned, StorageContract,
+                         Values(PinnedBackend::Create));
 INSTANTIATE_TEST_SUITE_P(CudaPool, StorageContract,
                          Values(CudaBackend::Create<kVirtualMemory>));
 INSTANTIATE_TEST_SUITE_P(CudaFallback, StorageContract,

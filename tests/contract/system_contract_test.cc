@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "absl/status/statusor.h"
+#include "stowage/runtime/disk_storage.h"
 #include "stowage/runtime/error.h"
 #include "stowage/runtime/system_storage.h"
 #include "stowage/tests/contract/storage_contract.h"
@@ -10,13 +11,11 @@
 namespace stowage::test {
 namespace {
 
-class SystemBackend : public HostBackend {
+template <typename Kind>
+class SiblingBackend : public HostBackend {
  public:
-  static absl::StatusOr<std::unique_ptr<Backend>> Create(uint64_t alignment) {
-    auto backend = std::make_unique<SystemBackend>();
-    STOWAGE_ASSIGN_OR_RETURN(backend->first_, SystemStorage::Create(alignment));
-    return backend;
-  }
+  explicit SiblingBackend(std::unique_ptr<Kind> first)
+      : first_(std::move(first)) {}
 
   absl::StatusOr<std::unique_ptr<ComputeStorage>> NewStorage() override {
     return first_->CreateSibling();
@@ -24,11 +23,22 @@ class SystemBackend : public HostBackend {
   MemoryPool& pool() override { return first_->pool(); }
 
  private:
-  std::unique_ptr<SystemStorage> first_;
+  const std::unique_ptr<Kind> first_;
 };
 
-INSTANTIATE_TEST_SUITE_P(System, StorageContract,
-                         ::testing::Values(SystemBackend::Create));
+absl::StatusOr<std::unique_ptr<Backend>> InMemory(uint64_t alignment) {
+  STOWAGE_ASSIGN_OR_RETURN(auto first, SystemStorage::Create(alignment));
+  return std::make_unique<SiblingBackend<SystemStorage>>(std::move(first));
+}
+
+absl::StatusOr<std::unique_ptr<Backend>> OnDisk(uint64_t alignment) {
+  STOWAGE_ASSIGN_OR_RETURN(
+      auto first, DiskStorage::Create(::testing::TempDir(), alignment));
+  return std::make_unique<SiblingBackend<DiskStorage>>(std::move(first));
+}
+
+INSTANTIATE_TEST_SUITE_P(System, StorageContract, ::testing::Values(InMemory));
+INSTANTIATE_TEST_SUITE_P(Disk, StorageContract, ::testing::Values(OnDisk));
 
 }  // namespace
 }  // namespace stowage::test

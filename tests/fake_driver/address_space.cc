@@ -139,11 +139,11 @@ Region* AddressSpace::Find(CUdeviceptr address) {
   return found == regions_.end() ? nullptr : &found->second;
 }
 
-bool AddressSpace::IsPinned(const void* pointer) const {
+bool AddressSpace::IsPinned(const void* pointer, uint64_t size) const {
   const auto found = AtOrBefore(regions_, AddressOf(pointer));
   return found != regions_.end() &&
          found->second.kind == Region::Kind::kPinned &&
-         AddressOf(pointer) - found->first < found->second.size;
+         AddressOf(pointer) - found->first + size <= found->second.size;
 }
 
 void AddressSpace::Write(const Attempt& attempt, DeviceMask devices,

@@ -111,7 +111,8 @@ class AddressSpace {
 
   // The region that starts at `address`, if there is one.
   Region* Find(CUdeviceptr address);
-  bool IsPinned(const void* pointer) const;
+  // Whether `size` bytes from `pointer` lie in one pinned region.
+  bool IsPinned(const void* pointer, uint64_t size = 1) const;
 
   std::map<CUdeviceptr, Region>& regions() { return regions_; }
 

@@ -43,6 +43,10 @@ uint8_t Bytes::At(uint64_t index) const {
 
 void Bytes::CopyTo(void* destination, uint64_t size) const {
   auto* out = static_cast<uint8_t*>(destination);
+  if (kind_ == Kind::kLiteral) {
+    std::copy_n(literal_->data() + position_, size, out);
+    return;
+  }
   for (uint64_t i = 0; i < size; ++i) out[i] = At(i);
 }
 

@@ -35,7 +35,7 @@ CUresult BadRange(const char* call, CUdeviceptr address, const char* reason) {
                 absl::StrCat(call, " at 0x", absl::Hex(address), ": ", reason));
 }
 
-// The common part of cuMemFree and cuMemFreeHost.
+// The common part of cuMemFree, cuMemFreeHost and cuMemHostUnregister.
 CUresult WaitAndRemove(CUdeviceptr address, Region::Kind kind, uint64_t& size) {
   STOWAGE_FAKE_TRY(CheckUnsafeCall());
   // With a current context, no other device's work is sure to be waited for.
@@ -188,6 +188,28 @@ CUresult calls::MemFreeHost(void* pointer) {
       WaitAndRemove(AddressOf(pointer), Region::Kind::kPinned, size));
   munmap(pointer, size);
   return CUDA_SUCCESS;
+}
+
+CUresult calls::MemHostRegister(void* pointer, size_t size,
+                                unsigned int /*flags*/) {
+  int device = 0;
+  STOWAGE_FAKE_TRY(CurrentDevice(device));
+  STOWAGE_FAKE_TRY(CheckUnsafeCall());
+  if (size == 0) return CUDA_ERROR_INVALID_VALUE;
+  if (!state().memory.IsVacant(AddressOf(pointer), size)) {
+    return CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED;
+  }
+  state().memory.regions()[AddressOf(pointer)] = {
+      .kind = Region::Kind::kPinned,
+      .size = size,
+      .access = kAllDevices,
+      .made_at = state().scheduler.Now()};
+  return CUDA_SUCCESS;
+}
+
+CUresult calls::MemHostUnregister(void* pointer) {
+  uint64_t size = 0;
+  return WaitAndRemove(AddressOf(pointer), Region::Kind::kPinned, size);
 }
 
 }  // namespace stowage::fake

@@ -32,6 +32,14 @@ CUresult QueueWrite(CUdeviceptr to, uint64_t size, const Bytes& bytes,
   });
 }
 
+// A copy that starts in pinned memory must end in the same registration.
+CUresult CheckHostEnd(const void* start, uint64_t size) {
+  const AddressSpace& memory = state().memory;
+  return memory.IsPinned(start) && !memory.IsPinned(start, size)
+             ? CUDA_ERROR_INVALID_VALUE
+             : CUDA_SUCCESS;
+}
+
 }  // namespace
 
 void KernelScope::Write(CUdeviceptr address, uint64_t size,
@@ -140,6 +148,7 @@ CUresult calls::LaunchHostFunc(CUstream stream, CUhostFn function, void* data) {
 
 CUresult calls::MemcpyHtoDAsync(CUdeviceptr to, const void* from, size_t size,
                                 CUstream stream) {
+  STOWAGE_FAKE_TRY(CheckHostEnd(from, size));
   // Pageable memory is staged before the call returns.
   return state().memory.IsPinned(from)
              ? QueueCopy(to, AddressOf(from), size, stream)
@@ -148,6 +157,7 @@ CUresult calls::MemcpyHtoDAsync(CUdeviceptr to, const void* from, size_t size,
 
 CUresult calls::MemcpyDtoHAsync(void* to, CUdeviceptr from, size_t size,
                                 CUstream handle) {
+  STOWAGE_FAKE_TRY(CheckHostEnd(to, size));
   if (state().memory.IsPinned(to)) {
     return QueueCopy(AddressOf(to), from, size, handle);
   }
@@ -167,6 +177,29 @@ CUresult calls::MemcpyDtoHAsync(void* to, CUdeviceptr from, size_t size,
 CUresult calls::MemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t size,
                                 CUstream stream) {
   return QueueCopy(to, from, size, stream);
+}
+
+CUresult calls::Memcpy2DAsync(const CUDA_MEMCPY2D* copy, CUstream stream) {
+  const size_t width = copy->WidthInBytes;
+  if (copy->srcPitch < width || copy->dstPitch < width) {
+    return CUDA_ERROR_INVALID_VALUE;
+  }
+  for (size_t row = 0; row < copy->Height; ++row) {
+    const size_t to = row * copy->dstPitch;
+    const size_t from = row * copy->srcPitch;
+    if (copy->srcMemoryType == CU_MEMORYTYPE_HOST) {
+      STOWAGE_FAKE_TRY(MemcpyHtoDAsync(
+          copy->dstDevice + to, static_cast<const char*>(copy->srcHost) + from,
+          width, stream));
+    } else if (copy->dstMemoryType == CU_MEMORYTYPE_HOST) {
+      STOWAGE_FAKE_TRY(MemcpyDtoHAsync(static_cast<char*>(copy->dstHost) + to,
+                                       copy->srcDevice + from, width, stream));
+    } else {
+      STOWAGE_FAKE_TRY(QueueCopy(copy->dstDevice + to, copy->srcDevice + from,
+                                 width, stream));
+    }
+  }
+  return CUDA_SUCCESS;
 }
 
 CUresult calls::MemsetD8Async(CUdeviceptr to, unsigned char value, size_t count,

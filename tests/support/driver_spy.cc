@@ -159,7 +159,7 @@ int64_t CallCount(DriverCall call) { return RecordOf(call).calls.value(); }
 int64_t HostWaitCount() {
   return CallCount(kCtxSynchronize) + CallCount(kStreamSynchronize) +
          CallCount(kEventSynchronize) + CallCount(kMemFree) +
-         CallCount(kMemFreeHost);
+         CallCount(kMemFreeHost) + CallCount(kMemHostUnregister);
 }
 
 std::ostream& operator<<(std::ostream& out, const DriverUsage& usage) {
@@ -180,7 +180,8 @@ DriverUsage CurrentUsage() {
           .pools = Balance(kMemPoolCreate, kMemPoolDestroy),
           .pool_allocations = Balance(kMemAllocFromPoolAsync, kMemFreeAsync),
           .plain_allocations = Balance(kMemAlloc, kMemFree),
-          .pinned_allocations = Balance(kMemHostAlloc, kMemFreeHost),
+          .pinned_allocations = Balance(kMemHostAlloc, kMemFreeHost) +
+                                Balance(kMemHostRegister, kMemHostUnregister),
           .streams = Balance(kStreamCreate, kStreamDestroy),
           .events = Balance(kEventCreate, kEventDestroy)};
 }

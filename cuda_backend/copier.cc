@@ -1,0 +1,170 @@
+#include "stowage/cuda_backend/copier.h"
+
+#include <cstddef>
+#include <mutex>
+
+#include "stowage/cuda_backend/cuda_stream.h"
+#include "stowage/cuda_backend/drain.h"
+#include "stowage/cuda_backend/staging.h"
+#include "stowage/cuda_backend/stream_order.h"
+#include "stowage/runtime/error.h"
+
+namespace stowage {
+namespace {
+
+using Type = StorageKind::Type;
+
+// The driver stages pageable memory itself, on one thread. Below this, that is
+// as fast as starting more.
+constexpr uint64_t kSmallestStaged = 8 * kMiB;
+
+// Whether a storage's stream may have work on the buffer. That of a graph is in
+// no stream.
+bool HasStream(const Buffer& buffer) {
+  const Lease* lease = buffer.traits().lease;
+  return lease != nullptr && buffer.kind().gpu_reachable() &&
+         lease->arena()->clock().reach() != Reach::kNever;
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Copier>> Copier::Create(int device,
+                                                       CUstream stream) {
+  STOWAGE_ASSIGN_OR_RETURN(const Context* context, Context::Get(device));
+  STOWAGE_RETURN_IF_ERROR(CheckStreamIsIn(*context, stream));
+  // The staging threads cannot name this thread's per-thread stream. The legacy
+  // stream keeps order with it.
+  return std::unique_ptr<Copier>(new Copier(std::make_shared<CudaStream>(
+      *context, IsDefaultStream(stream) ? nullptr : stream)));
+}
+
+Copier::Copier(std::shared_ptr<CudaStream> stream)
+    : stream_(std::move(stream)),
+      staging_(std::make_unique<Staging>(*stream_)),
+      clock_(stream_, Reach::kAlways) {}
+
+Copier::~Copier() {
+  if (!Wait().ok()) DrainContext(stream_->context()).IgnoreError();
+}
+
+absl::Status Copier::Copy(const Buffer& to, const Buffer& from,
+                          std::optional<Rows> rows) {
+  STOWAGE_ASSIGN_OR_RETURN(const Rows shape, CheckCopy(to, from, rows));
+  if (shape.height == 0) return absl::OkStatus();
+  const bool queued =
+      to.kind().type == Type::kDevice ||
+      (from.kind().type == Type::kDevice && to.kind().type == Type::kPinned);
+  return Run({&to, &from}, queued, [&] { return Transfer(to, from, shape); });
+}
+
+absl::Status Copier::Fill(const Buffer& to, uint8_t value) {
+  STOWAGE_RETURN_IF_ERROR(to.CheckWritable());
+  if (to.size() == 0) return absl::OkStatus();
+  const bool on_device = to.kind().type == Type::kDevice;
+  return Run({&to}, on_device, [&] {
+    if (!on_device) {
+      STOWAGE_RETURN_IF_ERROR(Synchronize());
+      return FillOnHost(to, value);
+    }
+    const Driver& driver = stream_->context().driver();
+    return CudaStatus(driver,
+                      driver.MemsetD8Async(to.region().address, value,
+                                           to.size(), stream_->handle()),
+                      "cuMemsetD8Async");
+  });
+}
+
+absl::Status Copier::Wait() {
+  if (!busy_) return absl::OkStatus();
+  return Run({}, /*queued=*/false, [&] { return Synchronize(); });
+}
+
+absl::Status Copier::Run(Ends ends, bool queued,
+                         absl::FunctionRef<absl::Status()> work) {
+  const ScopedContext current(stream_->context());
+  STOWAGE_RETURN_IF_ERROR(current.status());
+  STOWAGE_ASSIGN_OR_RETURN(const bool capturing, stream_->IsBlocked());
+  if (capturing) {
+    return MakeError(ErrorKind::kCapturing,
+                     "the copier's stream is being captured");
+  }
+  const RelaxedCaptureMode relaxed(stream_->context().driver());
+  STOWAGE_RETURN_IF_ERROR(relaxed.status());
+  while (!kept_.empty() && kept_.front().first->Passed()) kept_.pop_front();
+
+  for (const Buffer* end : ends) {
+    Lease* lease = end->traits().lease;
+    if (HasStream(*end) && !IsOnThisStream(*lease)) {
+      STOWAGE_RETURN_IF_ERROR(
+          OrderBehind({lease->arena(), nullptr}, *stream_, nullptr));
+    }
+  }
+  absl::Status status = work();
+  if (status.ok() && queued) status = Keep(ends);
+  // Some of the work may be queued, with nothing to keep its ends.
+  if (!status.ok()) Synchronize().IgnoreError();
+  return status;
+}
+
+absl::Status Copier::Transfer(const Buffer& to, const Buffer& from,
+                              const Rows& rows) {
+  const bool up = to.kind().type == Type::kDevice;
+  if (!up && from.kind().type != Type::kDevice) {
+    STOWAGE_RETURN_IF_ERROR(Synchronize());
+    return CopyOnHost(to, from, rows);
+  }
+  const Type other = (up ? from : to).kind().type;
+  if (other == Type::kDisk ||
+      (other == Type::kSystem && rows.width * rows.height >= kSmallestStaged)) {
+    return staging_->Copy(to, from, rows);
+  }
+  STOWAGE_RETURN_IF_ERROR(
+      QueueCopy(*stream_, to.region(), from.region(), rows));
+  // The driver does not wait if somebody has pinned that memory.
+  return !up && other == Type::kSystem ? Synchronize() : absl::OkStatus();
+}
+
+bool Copier::IsOnThisStream(Lease& lease) const {
+  const BiasedLock::Guard guard(lease.arena()->lock());
+  const auto* home =
+      static_cast<const CudaStream*>(lease.arena()->clock().stream().get());
+  return home != nullptr && &home->context() == &stream_->context() &&
+         (IsLegacyStream(home->handle()) ? nullptr : home->handle()) ==
+             stream_->handle();
+}
+
+absl::Status Copier::Keep(Ends ends) {
+  busy_ = true;
+  FencePtr fence;
+  for (const Buffer* end : ends) {
+    Lease* lease = end->As<UniqueBuffer>() ? end->traits().lease : nullptr;
+    const bool is_safe =
+        end->kind().type == Type::kDisk || end->As<std::nullptr_t>() ||
+        (lease != nullptr &&
+         (end->kind().type == Type::kSystem || IsOnThisStream(*lease)));
+    if (is_safe) continue;
+    if (fence == nullptr) {
+      STOWAGE_RETURN_IF_ERROR(clock_.Tick());
+      fence = clock_.last_fence();
+    }
+    if (lease != nullptr) {
+      lease->AddFence(fence);
+    } else {
+      kept_.emplace_back(fence, *end);
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Copier::Synchronize() {
+  const Driver& driver = stream_->context().driver();
+  busy_ = true;
+  STOWAGE_RETURN_IF_ERROR(
+      CudaStatus(driver, driver.StreamSynchronize(stream_->handle()),
+                 "cuStreamSynchronize"));
+  busy_ = false;
+  kept_.clear();
+  return absl::OkStatus();
+}
+
+}  // namespace stowage

@@ -1,0 +1,53 @@
+// The system calls behind every disk buffer.
+
+#ifndef STOWAGE_RUNTIME_BUFFER_FILE_H_
+#define STOWAGE_RUNTIME_BUFFER_FILE_H_
+
+#include <cstdint>
+#include <string>
+#include <utility>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+
+namespace stowage {
+
+// Direct I/O needs offsets, sizes and addresses that are multiples of this.
+inline constexpr uint64_t kDirectAlignment = 4096;
+
+// Owns one open file.
+class File {
+ public:
+  // Takes over `descriptor`, which is `path` opened.
+  File(int descriptor, const std::string& path);
+  File(File&& other) noexcept
+      : descriptor_(std::exchange(other.descriptor_, -1)),
+        direct_(std::exchange(other.direct_, -1)) {}
+  ~File();
+
+  int descriptor() const { return descriptor_; }
+  // The same file for direct I/O, or -1 if its file system has none.
+  int direct() const { return direct_; }
+
+  // Sets disk space aside for the range, and keeps what the range holds.
+  absl::Status Preallocate(uint64_t offset, uint64_t size) const;
+
+ private:
+  int descriptor_;
+  int direct_;
+};
+
+// Any range, at any address. A large range bypasses the page cache, but for its
+// ends, if there is a `direct` descriptor and `data` and `offset` are equal
+// modulo kDirectAlignment.
+struct FileAccess {
+  int descriptor;
+  int direct;
+
+  absl::Status Read(uint64_t offset, char* data, uint64_t size) const;
+  absl::Status Write(uint64_t offset, const char* data, uint64_t size) const;
+};
+
+}  // namespace stowage
+
+#endif  // STOWAGE_RUNTIME_BUFFER_FILE_H_
