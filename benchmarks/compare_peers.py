@@ -67,6 +67,16 @@ def build_torch(folder: Path) -> PlugIn:
     return PlugIn(library, f"PyTorch {importlib.metadata.version('torch')}")
 
 
+def build_torch_pinned(folder: Path) -> Path:
+    torch = _package("torch", "torch")
+    libraries = [torch / f"lib/lib{name}.so" for name in ("torch_cuda", "torch_cpu", "c10")]
+    if not libraries[0].exists():
+        raise UnavailableError("the installed PyTorch was built without CUDA")
+    # libtorch_cuda installs the cache as it loads, though no symbol of it is used.
+    flags = [f"-I{torch}/include", "-x", "c++", "--cudart=none", "-Xlinker=--no-as-needed"]
+    return _compile("torch_pinned_peer", folder, flags, libraries)
+
+
 def build_rmm(folder: Path) -> PlugIn:
     rmm = _package("librmm", "librmm-cu13 (see peers/requirements.txt)")
     logger = _package("rapids_logger", "rapids-logger")

@@ -43,7 +43,8 @@ static_assert(kKinds.size() == static_cast<size_t>(ErrorKind::kOther) + 1);
 constexpr const char* kKindKey = "stowage/kind";
 
 const char* KeyOf(NativeCode::Domain domain) {
-  constexpr std::array kKeys = {"stowage/cuda", "stowage/errno", "stowage/nixl"};
+  constexpr std::array kKeys = {"stowage/cuda", "stowage/errno",
+                                "stowage/nixl"};
   return kKeys[static_cast<size_t>(domain)];
 }
 
@@ -82,7 +83,8 @@ ErrorKind KindOf(const absl::Status& status) {
 }
 
 std::optional<NativeCode> NativeCodeOf(const absl::Status& status) {
-  for (auto domain : {NativeCode::Domain::kCuda, NativeCode::Domain::kErrno, NativeCode::Domain::kNixl}) {
+  for (auto domain : {NativeCode::Domain::kCuda, NativeCode::Domain::kErrno,
+                      NativeCode::Domain::kNixl}) {
     const auto text = status.GetPayload(KeyOf(domain));
     int value = 0;
     if (text && absl::SimpleAtoi(std::string(*text), &value)) {

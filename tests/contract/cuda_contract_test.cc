@@ -82,7 +82,7 @@ class PinnedBackend : public HostBackend {
   // A flushed buffer is pending until a fence passes. Statistics record one.
   MemoryPool& pool() override {
     first_->pool().statistics();
-    Synchronize(stream_);
+    if (!InForkedChild()) Synchronize(stream_);
     return first_->pool();
   }
 

@@ -1,0 +1,219 @@
+// Real NIXL, between two processes on the loopback interface.
+
+#include <spawn.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <array>
+#include <cstdlib>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "stowage/cuda_backend/copier.h"
+#include "stowage/cuda_backend/cuda_storage.h"
+#include "stowage/cuda_backend/pinned_storage.h"
+#include "stowage/integrations/nixl/nixl_agent.h"
+#include "stowage/runtime/buffer/file_buffer.h"
+#include "stowage/runtime/disk_storage.h"
+#include "stowage/runtime/system_storage.h"
+#include "stowage/tests/kinds/host_bytes.h"
+#include "stowage/tests/support/byte_units.h"
+#include "stowage/tests/support/cuda_test.h"
+
+// NOLINTBEGIN(concurrency-mt-unsafe): the environment is set before any thread.
+
+namespace stowage::test {
+namespace {
+
+using enum ErrorKind;
+
+constexpr uint64_t kSize = 3 * kMiB + 7;
+constexpr char kIsPeer[] = "STOWAGE_TEST_IS_PEER";
+
+absl::Status Finish(const NixlAgent::Started& started) {
+  return started.ok() ? (*started)->Wait() : started.status();
+}
+
+class NixlTest : public CudaTest {
+ protected:
+  static void SetUpTestSuite() {
+    setenv("UCX_NET_DEVICES", "lo", 1);
+    setenv("UCX_TLS", OnRealGpu() ? "tcp,cuda_copy" : "tcp", 1);
+    unsetenv("NIXL_ETCD_ENDPOINTS");
+    unsetenv("NIXL_TELEMETRY_ENABLE");
+  }
+
+  void SetUp() override {
+    CudaTest::SetUp();
+    if (IsSkipped()) return;
+    const char* library = std::getenv("NIXL_LIBRARY");
+    if (library == nullptr) GTEST_SKIP() << "NIXL_LIBRARY is not set";
+    ASSERT_OK_AND_ASSIGN(
+        agent_, NixlAgent::Create(is_peer_ ? "peer" : "owner", library));
+    ASSERT_OK_AND_ASSIGN(copier_, Copier::Create());
+  }
+
+  HostBytes Read(const Buffer& buffer) {
+    HostBytes bytes(buffer.size());
+    EXPECT_OK(copier_->Copy(ViewOf(bytes), buffer));
+    return bytes;
+  }
+  void Write(const Buffer& buffer, uint64_t seed) {
+    ASSERT_OK(copier_->Copy(buffer, ViewOf(RandomBytes(kSize, seed))));
+    ASSERT_OK(copier_->Wait());
+  }
+
+  // Runs this test once more in a second process, and serves it `buffer` until
+  // it has passed.
+  void Serve(const Buffer& buffer) {
+    ASSERT_OK(agent_->Register(buffer));
+    ASSERT_OK_AND_ASSIGN(const std::string metadata, agent_->Metadata());
+    std::array<int, 2> channel{};
+    ASSERT_EQ(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, channel.data()), 0);
+    for (const std::string& message : {metadata, buffer.region().ToString()}) {
+      ASSERT_EQ(write(channel[0], message.data(), message.size()),
+                message.size());
+    }
+    std::string program = "/proc/self/exe";
+    std::string filter = absl::StrCat(
+        "--gtest_filter=NixlTest.",
+        ::testing::UnitTest::GetInstance()->current_test_info()->name());
+    // The peer must leave the test runner's files to this process.
+    std::vector<std::string> settings{absl::StrCat(kIsPeer, "=", channel[1])};
+    for (char** setting = environ; *setting != nullptr; ++setting) {
+      if (!absl::StartsWith(*setting, "XML_") &&
+          !absl::StartsWith(*setting, "TEST_PREMATURE")) {
+        settings.emplace_back(*setting);
+      }
+    }
+    std::vector<char*> environment(settings.size() + 1);
+    for (size_t i = 0; i < settings.size(); ++i) {
+      environment[i] = settings[i].data();
+    }
+    std::string brief = "--gtest_brief=1";
+    const std::array<char*, 4> arguments{program.data(), filter.data(),
+                                         brief.data()};
+    pid_t peer = 0;
+    ASSERT_EQ(posix_spawn(&peer, program.c_str(), nullptr, nullptr,
+                          arguments.data(), environment.data()),
+              0);
+    int status = 0;
+    ASSERT_EQ(waitpid(peer, &status, 0), peer);
+    EXPECT_EQ(status, 0);
+    for (const int end : channel) close(end);
+  }
+
+  // The second process's part: the owner's buffer.
+  Region Connect() {
+    const auto receive = [channel = std::stoi(std::getenv(kIsPeer))] {
+      std::string message(64 * kKiB, '\0');
+      message.resize(read(channel, message.data(), message.size()));
+      return message;
+    };
+    EXPECT_EQ(agent_->AddPeer(receive()).value_or(""), "owner");
+    return Region::Parse(receive()).value_or(Region());
+  }
+
+  // The peer reads the owner's bytes, and writes others in their place.
+  void Exchange(Storage& storage) {
+    ASSERT_OK_AND_ASSIGN(const Buffer whole, storage.AllocBuffer(kSize + 9));
+    const Buffer buffer = *whole.Slice(5, kSize);
+    if (is_peer_) {
+      const Region remote = Connect();
+      ASSERT_OK(Finish(agent_->Read(buffer, "owner", remote)));
+      EXPECT_EQ(FirstDifference(Read(buffer), RandomBytes(kSize, 1)), -1);
+      Write(buffer, 2);
+      ASSERT_OK(Finish(agent_->Write("owner", remote, buffer)));
+      EXPECT_OK(agent_->RemovePeer("owner"));
+    } else {
+      Write(buffer, 1);
+      Serve(buffer);
+      EXPECT_EQ(FirstDifference(Read(buffer), RandomBytes(kSize, 2)), -1);
+    }
+  }
+
+  const bool is_peer_ = std::getenv(kIsPeer) != nullptr;
+  std::shared_ptr<NixlAgent> agent_;
+  std::unique_ptr<Copier> copier_;
+};
+
+TEST_F(NixlTest, SystemMemoryMovesBothWays) {
+  Exchange(**SystemStorage::Create());
+}
+
+TEST_F(NixlTest, PinnedMemoryMovesBothWays) {
+  Exchange(**PinnedStorage::Create());
+}
+
+TEST_F(NixlTest, DeviceMemoryMovesBothWays) {
+  if (!OnRealGpu()) GTEST_SKIP() << "UCX calls the real driver";
+  Exchange(**CudaStorage::Create());
+}
+
+TEST_F(NixlTest, AScratchFileArrivesInThePeersNamedFile) {
+  const std::string path = absl::StrCat(::testing::TempDir(), "arrived-",
+                                        is_peer_ ? getppid() : getpid());
+  const HostBytes room(kSize);
+  const Buffer memory = ViewOf(room);
+  if (is_peer_) {
+    ASSERT_OK(Finish(agent_->Read(memory, "owner", Connect())));
+    ASSERT_OK_AND_ASSIGN(const Buffer named, OpenFileBuffer(path, kSize));
+    ASSERT_OK(Finish(agent_->Copy(named, memory)));
+    return;
+  }
+  const absl::Cleanup remove = [&] { unlink(path.c_str()); };
+  ASSERT_OK_AND_ASSIGN(const auto disk,
+                       DiskStorage::Create(::testing::TempDir()));
+  ASSERT_OK_AND_ASSIGN(const Buffer scratch, disk->AllocBuffer(kSize));
+  Write(scratch, 1);
+  ASSERT_OK(Finish(agent_->Copy(memory, scratch)));
+  Serve(memory);
+  ASSERT_OK_AND_ASSIGN(const Buffer arrived, OpenFileBufferForReading(path));
+  EXPECT_EQ(FirstDifference(Read(arrived), RandomBytes(kSize, 1)), -1);
+}
+
+TEST_F(NixlTest, ABufferIsDescribedAndLeavesTheMetadataWhenItEnds) {
+  const HostBytes bytes(100);
+  ASSERT_OK_AND_ASSIGN(const std::string before, agent_->Metadata());
+  Buffer view = *ViewOf(bytes).Slice(10, 20);
+  for (int time = 0; time < 2; ++time) {
+    ASSERT_OK_AND_ASSIGN(const auto descriptor, agent_->Register(view));
+    EXPECT_EQ(descriptor, (NixlDescriptor{view.region().address, 20}));
+  }
+  const size_t registered = agent_->Metadata()->size();
+  EXPECT_GT(registered, before.size());
+  view = {};
+  EXPECT_LT(agent_->Metadata()->size(), registered);
+}
+
+TEST_F(NixlTest, AFailureKeepsItsCodeAndTheBuffer) {
+  const auto owner = std::make_shared<int>();
+  const HostBytes bytes(100);
+  // UCX refuses device memory that turns out to be the host's.
+  const Buffer impostor = Buffer::Own(
+      {ViewOf(bytes).region().address, 100, StorageKind::Device(0)}, owner);
+  const absl::Status status = agent_->Register(impostor).status();
+  ASSERT_THAT(status, FailsWith(kSystem, "registering device:0"));
+  EXPECT_EQ(NativeCodeOf(status)->domain, NativeCode::Domain::kNixl);
+  EXPECT_EQ(impostor.FindRegistration("nixl/owner"), nullptr);
+  EXPECT_EQ(owner.use_count(), 2);
+
+  EXPECT_THAT(agent_->Read(ViewOf(bytes), "nobody", {256, 100}),
+              FailsWith(kSystem, "nobody"));
+  EXPECT_THAT(agent_->Read(ViewOf(bytes), "nobody", {256, 99}),
+              FailsWith(kInvalidArgument, "sizes"));
+  EXPECT_THAT(agent_->AddPeer("not metadata"), FailsWith(kSystem));
+  EXPECT_THAT(NixlAgent::Create("a", "absent.so"),
+              FailsWith(kUnavailable, "absent.so"));
+}
+
+}  // namespace
+}  // namespace stowage::test
+
+// NOLINTEND(concurrency-mt-unsafe)
