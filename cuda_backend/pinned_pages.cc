@@ -72,6 +72,9 @@ void PinnedPages::Populate(Range range) const {
     syscall(SYS_mbind, range.begin, range.size(), MPOL_PREFERRED, mask.data(),
             mask.size() * 64 + 1, 0);
   }
+  // Registering touches the pages too, on one thread.
+  constexpr uint64_t kSmallestShared = 32 * kMiB;
+  if (range.size() < kSmallestShared) return;
   const auto step = static_cast<uint64_t>(getpagesize());
   std::atomic<uint64_t> next{range.begin};
   RunLanes(LanesFor(range.size()), [&](size_t /*lane*/) {

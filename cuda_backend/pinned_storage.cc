@@ -75,6 +75,7 @@ absl::StatusOr<std::unique_ptr<PinnedStorage>> PinnedStorage::OnPool(
   STOWAGE_ASSIGN_OR_RETURN(
       auto ledger,
       Ledger::Open(std::move(pool), wrapped, ReachOf(stream), alignment));
+  const std::lock_guard lock(ledger->arena()->lock());
   ledger->arena()->CoolFrees();
   return std::unique_ptr<PinnedStorage>(
       new PinnedStorage(std::move(ledger), std::move(wrapped)));
@@ -95,8 +96,7 @@ absl::Status PinnedStorage::Flush() {
   // The driver is asked once for this many frees, or when memory runs short.
   constexpr size_t kMostCooling = 256;
   if (ledger().FlushToCool() >= kMostCooling) CatchUp();
-  return ledger().arena()->clock().logs_frees() ? ledger().Upkeep()
-                                                : absl::OkStatus();
+  return absl::OkStatus();
 }
 
 // Frees the cooling buffers at once if the stream has nothing left to do. An

@@ -56,7 +56,6 @@ absl::Status HostStorage::Dealloc(StorageId id) {
 absl::Status HostStorage::Flush() { return ledger_->Flush(); }
 
 absl::StatusOr<UniqueBuffer> HostStorage::AllocBuffer(uint64_t size) {
-  STOWAGE_RETURN_IF_ERROR(ledger_->Upkeep());
   STOWAGE_ASSIGN_OR_RETURN(const StorageHandle handle, Alloc(size));
   STOWAGE_ASSIGN_OR_RETURN(
       const std::shared_ptr<Lease> lease,

@@ -57,8 +57,7 @@ class Ledger : public std::enable_shared_from_this<Ledger> {
   absl::Status Dealloc(StorageId id, bool stays_in_graph = false);
 
   absl::Status Flush();
-  // The same for an arena that cools its frees, but for the upkeep. Returns how
-  // many buffers are cooling.
+  // The same for an arena that cools its frees. Returns how many are cooling.
   size_t FlushToCool();
   // What Flush does besides releasing, for calls that use the stream.
   absl::Status Upkeep();

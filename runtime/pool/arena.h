@@ -99,8 +99,12 @@ class alignas(64) Arena {
 
   // Memory that the CPU can touch is not protected by stream order. In such an
   // arena a freed buffer that work may use first cools, until a fence passes.
-  // CoolFrees comes before the first allocation.
-  void CoolFrees() { cools_ = true; }
+  // So its free memory needs no further fence. CoolFrees comes before the
+  // first allocation.
+  void CoolFrees() {
+    cools_ = true;
+    clock_.StopLoggingFrees();
+  }
   bool cools() const { return cools_; }
   std::vector<Allocation>& cooling() { return cooling_; }
 

@@ -191,6 +191,11 @@ bool Pool::Harvest(const Request& request) {
     arena.large().ForEachJoinable(min_size,
                                   [&](BlockId, Range) { worthwhile = true; });
     if (!worthwhile) continue;
+    if (arena.cools()) {
+      SendToLimbo(nullptr, arena.RemoveFenced(min_size, small_too));
+      settled = true;
+      continue;
+    }
     const bool ticked =
         MayTick(arena, &request.arena, request.effort) && clock.Tick().ok();
     if (!ticked && !clock.logs_frees()) continue;

@@ -58,6 +58,7 @@ class StreamClock {
   // A stream that cannot be fenced late logs its frees and ticks in its own
   // calls, so that other streams can take all but a small tail of them.
   bool logs_frees() const { return logs_frees_; }
+  void StopLoggingFrees() { logs_frees_ = false; }
   void LogFree(Range range) {
     unfenced_.push_back(range);
     CountUnfenced(range.size());
@@ -81,7 +82,7 @@ class StreamClock {
   static constexpr uint64_t kYoungTicks = 64;
   static constexpr uint64_t kTicksPerDoubling = 1024;
 
-  const bool logs_frees_;
+  bool logs_frees_;
   const Reach reach_;
   uint64_t unfenced_bytes_ = 0;
   uint64_t ticks_ = 0;

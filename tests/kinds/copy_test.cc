@@ -104,7 +104,7 @@ TEST_F(KindsTest, EveryKindDescribesItsRegions) {
 }
 
 TEST_F(KindsTest, PinnedMemoryCostsWhatWasAskedFor) {
-  const uint64_t size = OnRealGpu() ? 10 * kGiB : 320 * kMiB;
+  const uint64_t size = OnRealGpu() ? 10 * kGiB : 80 * kMiB;
   New(kPinned, size);
   EXPECT_EQ(storage(kPinned).pool().statistics().held_bytes, size);
 }
