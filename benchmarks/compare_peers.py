@@ -63,6 +63,8 @@ def build_torch(folder: Path) -> PlugIn:
         raise UnavailableError("the installed PyTorch was built without CUDA")
     # Host code alone, on the CUDA runtime that PyTorch brings.
     flags = [f"-I{torch}/include", "-x", "c++", "--cudart=none"]
+    # As PyTorch's own build has it, or its headers deny expandable segments.
+    flags.append("-DPYTORCH_C10_DRIVER_API_SUPPORTED")
     library = _compile("torch_peer", folder, flags, libraries)
     return PlugIn(library, f"PyTorch {importlib.metadata.version('torch')}")
 

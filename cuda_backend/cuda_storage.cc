@@ -14,6 +14,8 @@
 namespace stowage {
 namespace {
 
+using OwnerGuard = BiasedLock::OwnerGuard;
+
 // 32,764 bytes of parameters, at one byte each.
 constexpr size_t kMaxKernelArguments = 32764;
 
@@ -80,36 +82,61 @@ inline bool CudaStorage::MayBeCapturing() const {
          stowage::MayBeCapturing(driver_, handle_);
 }
 
-absl::StatusOr<StorageHandle> CudaStorage::Alloc(uint64_t size) {
+[[gnu::flatten]] absl::StatusOr<StorageHandle> CudaStorage::Alloc(
+    uint64_t size) {
   StorageId id;
   if (ABSL_PREDICT_TRUE(!careful_.load(std::memory_order_relaxed) &&
-                        ledger_->TryAlloc(size, id))) {
+                        ledger_->TryAlloc<OwnerGuard>(size, id))) {
     return StorageHandle{id, 0, size};
   }
-  return AllocWithCare(size);
+  return AllocAsGuest(size);
 }
 
-absl::StatusOr<StorageResource> CudaStorage::Get(const StorageHandle& handle) {
+[[gnu::flatten]] absl::StatusOr<StorageResource> CudaStorage::Get(
+    const StorageHandle& handle) {
   StorageResource resource;
   if (ABSL_PREDICT_TRUE(!careful_.load(std::memory_order_relaxed) &&
-                        ledger_->TryGet(handle, resource))) {
+                        ledger_->TryGet<OwnerGuard>(handle, resource))) {
     ring_.Bind(resource);
     return resource;
   }
-  return GetWithCare(handle);
+  return GetAsGuest(handle);
 }
 
-absl::Status CudaStorage::Dealloc(StorageId id) {
-  if (ABSL_PREDICT_TRUE(
-          ledger_->TryDealloc(id, [this] { return MayBeCapturing(); }))) {
+[[gnu::flatten]] absl::Status CudaStorage::Dealloc(StorageId id) {
+  if (ABSL_PREDICT_TRUE(ledger_->TryDealloc<OwnerGuard>(
+          id, [this] { return MayBeCapturing(); }))) {
     return absl::OkStatus();
   }
-  return DeallocWithCare(id);
+  return DeallocAsGuest(id);
 }
 
-absl::Status CudaStorage::Flush() {
+[[gnu::flatten]] absl::Status CudaStorage::Flush() {
   if (ABSL_PREDICT_FALSE(!borrowed_.empty())) return FlushWithBorrows();
+  if (ABSL_PREDICT_TRUE(ledger_->TryFlush())) return absl::OkStatus();
   return ledger_->Flush();
+}
+
+[[gnu::noinline]] absl::StatusOr<StorageHandle> CudaStorage::AllocAsGuest(
+    uint64_t size) {
+  StorageId id;
+  if (careful_ || !ledger_->TryAlloc(size, id)) return AllocWithCare(size);
+  return StorageHandle{id, 0, size};
+}
+
+[[gnu::noinline]] absl::StatusOr<StorageResource> CudaStorage::GetAsGuest(
+    const StorageHandle& handle) {
+  StorageResource resource;
+  if (careful_ || !ledger_->TryGet(handle, resource))
+    return GetWithCare(handle);
+  ring_.Bind(resource);
+  return resource;
+}
+
+[[gnu::noinline]] absl::Status CudaStorage::DeallocAsGuest(StorageId id) {
+  return ledger_->TryDealloc(id, [this] { return MayBeCapturing(); })
+             ? absl::OkStatus()
+             : DeallocWithCare(id);
 }
 
 absl::Status CudaStorage::UseBinding(const Binding& binding, size_t position,

@@ -80,6 +80,11 @@ class CudaStorage final : public Storage {
 
   bool MayBeCapturing() const;
 
+  // The ordinary cases, on a thread that does not own the arena's lock yet.
+  absl::StatusOr<StorageHandle> AllocAsGuest(uint64_t size);
+  absl::StatusOr<StorageResource> GetAsGuest(const StorageHandle& handle);
+  absl::Status DeallocAsGuest(StorageId id);
+
   // The slow paths, in cuda_storage_sharing.cc.
   absl::StatusOr<StorageHandle> AllocWithCare(uint64_t size);
   absl::StatusOr<StorageResource> GetWithCare(const StorageHandle& handle);

@@ -41,6 +41,7 @@ class DriverPool final : public Pool {
   Provided Provide(const Request& request) override;
   void Settle(Range range) override;
   absl::StatusOr<bool> Reserve(uint64_t bytes) override;
+  void PrepareForTrim(Arena& arena) override;
   absl::Status ReleaseSettled() override;
   absl::Status DrainDevice() override { return users_->DrainAll(); }
   void ReadHeld(Statistics& statistics) override;
@@ -53,6 +54,10 @@ class DriverPool final : public Pool {
   absl::StatusOr<uint64_t> Take(uint64_t size, uint64_t alignment,
                                 CUstream stream);
   absl::Status GiveBack(Range range, CUstream stream);
+  // The driver trims only memory whose free the host has seen finish, by an
+  // event or a stream. So a trim needs an event behind each stream's frees.
+  void MarkFrees(Arena& arena);
+  void ObserveMarks();
   absl::Status SynchronizeOwnStream();
   uint64_t Attribute(CUmemPool_attribute attribute);
 
@@ -64,6 +69,11 @@ class DriverPool final : public Pool {
   CUstream own_stream_ = nullptr;
   std::atomic<uint64_t> handed_out_{0};
   std::atomic<uint64_t> calls_{0};
+
+  std::mutex marks_mutex_;
+  // By the key of the stream.
+  absl::flat_hash_map<uint64_t, FencePtr> marks_;
+  size_t observe_at_ = 0;
 
   // The driver's pointer, for buffers that alignment moved away from it.
   std::mutex shifted_mutex_;

@@ -50,9 +50,8 @@ inline PointerAllocator::Lane& PointerAllocator::LaneOf(CUstream stream) {
   return AddLane(key, stream, bucket);
 }
 
-PointerAllocator::Lane& PointerAllocator::AddLane(const void* key,
-                                                  CUstream stream,
-                                                  std::atomic<Lane*>& bucket) {
+[[gnu::noinline]] PointerAllocator::Lane& PointerAllocator::AddLane(
+    const void* key, CUstream stream, std::atomic<Lane*>& bucket) {
   const std::lock_guard lock(mutex_);
   for (Lane* lane = bucket; lane != nullptr; lane = lane->next_in_bucket) {
     if (lane->key == key) return *lane;
@@ -83,8 +82,8 @@ inline bool PointerAllocator::IsPlainStream(CUstream stream) const {
   return !MayBeCapturing(driver_, stream);
 }
 
-absl::StatusOr<CUdeviceptr> PointerAllocator::Malloc(uint64_t size,
-                                                     CUstream stream) {
+[[gnu::flatten]] absl::StatusOr<CUdeviceptr> PointerAllocator::Malloc(
+    uint64_t size, CUstream stream) {
   if (ABSL_PREDICT_FALSE(InForkedChild())) return ForkedChildError();
   Lane& lane = LaneOf(stream);
   unsigned long long id = 0;  // NOLINT(google-runtime-int): the driver's type.
@@ -103,7 +102,8 @@ absl::StatusOr<CUdeviceptr> PointerAllocator::Malloc(uint64_t size,
   return MallocWithCare(size, lane, stream);
 }
 
-absl::Status PointerAllocator::Free(CUdeviceptr pointer, CUstream stream) {
+[[gnu::flatten]] absl::Status PointerAllocator::Free(CUdeviceptr pointer,
+                                                     CUstream stream) {
   if (ABSL_PREDICT_FALSE(pointer == 0 || InForkedChild())) {
     return absl::OkStatus();
   }
@@ -112,8 +112,7 @@ absl::Status PointerAllocator::Free(CUdeviceptr pointer, CUstream stream) {
   bool freed = false;
   {
     const BiasedLock::Guard guard(arena.lock());
-    lane.buffers.Prefetch(pointer);
-    freed = IsPlainStream(stream) && FreeUnshared(lane, pointer);
+    freed = FreeUnshared(lane, pointer, [&] { return IsPlainStream(stream); });
     if (ABSL_PREDICT_TRUE(freed && !arena.NeedsUpkeep())) {
       return absl::OkStatus();
     }

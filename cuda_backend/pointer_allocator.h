@@ -71,11 +71,15 @@ class PointerAllocator {
 
   // Frees a buffer that only the lane's present stream has used, which is not
   // being captured. Needs the arena's lock.
+  template <typename IsPlain>
   [[gnu::always_inline]] static bool FreeUnshared(Lane& lane,
-                                                  CUdeviceptr pointer) {
+                                                  CUdeviceptr pointer,
+                                                  IsPlain is_plain) {
     Arena& arena = *lane.arena;
-    return lane.buffers.TakeIf(pointer, [&](const Allocation& allocation) {
-      if (allocation.tag != TagOf(lane)) return false;
+    bool plain = false;
+    const auto ask = [&] { plain = is_plain(); };
+    return lane.buffers.TakeIf(pointer, ask, [&](const Allocation& allocation) {
+      if (!plain || allocation.tag != TagOf(lane)) return false;
       arena.Kill(allocation);
       arena.Free(allocation);
       return true;

@@ -176,7 +176,7 @@ absl::Status PointerAllocator::FreeWithCare(CUdeviceptr pointer, Lane& lane,
   const std::shared_ptr<GraphMemory> graph = visited.value_or(nullptr);
   if (stream == CU_STREAM_PER_THREAD && graph == nullptr && !failed_capture) {
     const BiasedLock::Guard guard(lane.arena->lock());
-    if (FreeUnshared(lane, pointer)) {
+    if (FreeUnshared(lane, pointer, [] { return true; })) {
       if (lane.arena->NeedsUpkeep()) pool_->Upkeep(*lane.arena).IgnoreError();
       return absl::OkStatus();
     }

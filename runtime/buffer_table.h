@@ -1,58 +1,70 @@
 #ifndef STOWAGE_RUNTIME_BUFFER_TABLE_H_
 #define STOWAGE_RUNTIME_BUFFER_TABLE_H_
 
-#include <array>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
+#include <utility>
+#include <vector>
 
 #include "absl/base/optimization.h"
 #include "absl/container/flat_hash_map.h"
 #include "stowage/runtime/pool/arena.h"
+#include "stowage/runtime/pool/huge_page_allocator.h"
 
 namespace stowage {
 
 // A map from a key that is not 0 to a live buffer's address and size.
 //
-// Most tensors die young, so a buffer first sits in a small direct-mapped array
-// and moves to the hash map only if a newer one needs its place. Keys are
+// Most tensors die young, so a buffer first sits in a direct-mapped array, and
+// moves to the hash map only if a newer one needs its place. The array grows
+// with the number of buffers, as long as it fits a core's cache. Keys are
 // multiples of 2^kKeyShift. Not thread-safe.
 template <int kKeyShift>
 class BufferTable {
  public:
+  BufferTable() { Resize(kFewestPlaces); }
+
   // The key is not in the table.
-  void Insert(uint64_t key, const Allocation& allocation) {
-    Recent& recent = recent_[PlaceOf(key)];
-    if (ABSL_PREDICT_FALSE(recent.key != 0)) Age(recent);
-    recent = {key, allocation};
+  [[gnu::always_inline]] void Insert(uint64_t key,
+                                     const Allocation& allocation) {
+    Recent* recent = &PlaceOf(key);
+    if (ABSL_PREDICT_FALSE(recent->key != 0)) recent = &Vacate(key);
+    recent->key = key;
+    recent->allocation = allocation;
   }
 
   // Null if there is none. Good until the table changes.
   Allocation* Find(uint64_t key) {
-    Recent& recent = recent_[PlaceOf(key)];
-    if (ABSL_PREDICT_TRUE(recent.key == key && key != 0)) {
-      return &recent.allocation;
-    }
+    Recent& recent = PlaceOf(key);
+    if (ABSL_PREDICT_TRUE(Holds(recent, key))) return &recent.allocation;
     return FindOlder(key);
   }
 
   // Removes the buffer if there is one and `take(allocation)` returns true.
   template <typename Take>
   [[gnu::always_inline]] bool TakeIf(uint64_t key, Take take) {
-    Recent& recent = recent_[PlaceOf(key)];
-    if (ABSL_PREDICT_TRUE(recent.key == key && key != 0)) {
-      if (!take(recent.allocation)) return false;
+    return TakeIf(key, [] {}, take);
+  }
+
+  // The same, with other work to do first, while the buffer's entry is on its
+  // way from memory.
+  template <typename Meanwhile, typename Take>
+  [[gnu::always_inline]] bool TakeIf(uint64_t key, Meanwhile meanwhile,
+                                     Take take) {
+    Recent& recent = PlaceOf(key);
+    if (ABSL_PREDICT_TRUE(Holds(recent, key))) {
+      meanwhile();
+      if (ABSL_PREDICT_FALSE(!take(recent.allocation))) return false;
       recent.key = 0;
       return true;
     }
+    older_.prefetch(key);
+    meanwhile();
     const auto it = older_.find(key);
     if (it == older_.end() || !take(it->second)) return false;
     older_.erase(it);
     return true;
-  }
-
-  // Starts the memory reads that a lookup of `key` will need.
-  void Prefetch(uint64_t key) const {
-    if (recent_[PlaceOf(key)].key != key) older_.prefetch(key);
   }
 
   // Calls visit(key, allocation) for every buffer.
@@ -67,9 +79,11 @@ class BufferTable {
   void Clear() { *this = {}; }
 
  private:
-  static constexpr int kRecentLog2 = 8;
+  static constexpr size_t kFewestPlaces = 256;
+  static constexpr size_t kMostPlaces = 8192;
+  static constexpr uint64_t kGoldenRatio = 0x9e3779b97f4a7c15;
 
-  struct Recent {
+  struct alignas(32) Recent {
     uint64_t key = 0;
     Allocation allocation;
   };
@@ -78,19 +92,44 @@ class BufferTable {
   // them well enough.
   struct Hash {
     size_t operator()(uint64_t key) const {
-      const __uint128_t product = __uint128_t{key} * 0x9e3779b97f4a7c15;
+      const __uint128_t product = __uint128_t{key} * kGoldenRatio;
       return static_cast<size_t>(product ^ (product >> 64));
     }
   };
 
-  static size_t PlaceOf(uint64_t key) {
-    // Ids count up, so the newest never collide.
-    if constexpr (kKeyShift == 0) return key % (1 << kRecentLog2);
-    return (key >> kKeyShift) * 0x9e3779b97f4a7c15 >> (64 - kRecentLog2);
+  static bool Holds(const Recent& recent, uint64_t key) {
+    return ABSL_PREDICT_TRUE(recent.key == key) && ABSL_PREDICT_TRUE(key != 0);
   }
 
-  [[gnu::noinline]] void Age(const Recent& recent) {
-    older_.emplace(recent.key, recent.allocation);
+  Recent& PlaceOf(uint64_t key) {
+    // Ids count up, so the newest never collide.
+    if constexpr (kKeyShift == 0) return recent_[key & mask_];
+    return recent_[((key >> kKeyShift) * kGoldenRatio >> 48) & mask_];
+  }
+
+  // Keys in different places stay so when there are more.
+  void Resize(size_t places) {
+    const std::vector<Recent> before =
+        std::exchange(recent_, std::vector<Recent>(places));
+    mask_ = places - 1;
+    for (const Recent& recent : before) {
+      if (recent.key != 0) PlaceOf(recent.key) = recent;
+    }
+  }
+
+  [[gnu::noinline]] Recent& Vacate(uint64_t key) {
+    if (mask_ + 1 < kMostPlaces && older_.size() > mask_ / 16) {
+      Resize(2 * (mask_ + 1));
+    }
+    // A fuller map fills with tombstones as buffers come and go, and then
+    // spends more on rehashing than on lookups.
+    if (older_.size() > older_.capacity() / 8 * 5) {
+      older_.rehash(2 * older_.capacity());
+    }
+    Recent& recent = PlaceOf(key);
+    if (recent.key != 0) older_.emplace(recent.key, recent.allocation);
+    if constexpr (kKeyShift == 0) older_.prefetch(PlaceOf(key + 2).key);
+    return recent;
   }
 
   [[gnu::noinline]] Allocation* FindOlder(uint64_t key) {
@@ -98,8 +137,11 @@ class BufferTable {
     return it == older_.end() ? nullptr : &it->second;
   }
 
-  absl::flat_hash_map<uint64_t, Allocation, Hash> older_;
-  alignas(32) std::array<Recent, 1 << kRecentLog2> recent_;
+  std::vector<Recent> recent_;
+  size_t mask_ = 0;
+  absl::flat_hash_map<uint64_t, Allocation, Hash, std::equal_to<>,
+                      HugePageAllocator<std::pair<const uint64_t, Allocation>>>
+      older_;
 };
 
 }  // namespace stowage

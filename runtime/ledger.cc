@@ -129,6 +129,13 @@ void Ledger::Discard(StorageId id) {
   pending_.pop_back();
 }
 
+absl::Status Ledger::Flush() {
+  const BiasedLock::Guard guard(arena_->lock());
+  if (!guard.held()) return absl::OkStatus();
+  ReleasePending();
+  return arena_->NeedsUpkeep() ? pool_->Upkeep(*arena_) : absl::OkStatus();
+}
+
 // The ring has fewer slots than there are pending frees, so one of them has no
 // binding left, and nothing can still be launched on it.
 void Ledger::ReleaseOldestPending() {

@@ -24,6 +24,7 @@ namespace stowage {
 
 // Thread-safe, under its arena's lock. The Try methods are the hot path: they
 // handle the ordinary case or change nothing, and never build an error.
+// `Guard` is one of BiasedLock's.
 class Ledger : public std::enable_shared_from_this<Ledger> {
  public:
   // Makes the lease for a buffer that has none yet.
@@ -40,17 +41,19 @@ class Ledger : public std::enable_shared_from_this<Ledger> {
   const std::shared_ptr<Pool>& pool() const { return pool_; }
   const std::shared_ptr<Arena>& arena() const { return arena_; }
 
+  template <typename Guard = BiasedLock::Guard>
   bool TryAlloc(uint64_t size, StorageId& id);
   absl::StatusOr<StorageHandle> Alloc(uint64_t size);
   // Issues an id for memory from another arena.
   StorageHandle Adopt(std::shared_ptr<Lease> lease);
 
   // Leaves the binding's slot null. TryGet declines a buffer that is lent.
+  template <typename Guard = BiasedLock::Guard>
   bool TryGet(const StorageHandle& handle, StorageResource& resource);
   absl::StatusOr<StorageResource> Get(const StorageHandle& handle);
 
   // Declines a buffer that work may have used, if `is_capturing()`.
-  template <typename IsCapturing>
+  template <typename Guard = BiasedLock::Guard, typename IsCapturing>
   bool TryDealloc(StorageId id, IsCapturing is_capturing);
   // `stays_in_graph`: the buffer's arena is that of the capture in progress, so
   // it can be used again there with no fence.
@@ -63,6 +66,8 @@ class Ledger : public std::enable_shared_from_this<Ledger> {
   absl::Status Upkeep();
   // Deallocates a leased buffer, if it is still here, and flushes it alone.
   void Discard(StorageId id);
+  // False if there is work left for Flush.
+  bool TryFlush();
 
   // The generation for a binding to a buffer that is not in this ledger.
   uint64_t NewGeneration();
@@ -114,6 +119,7 @@ class Ledger : public std::enable_shared_from_this<Ledger> {
   void ClaimIds();
   StorageResource Bind(const StorageHandle& handle, Allocation& allocation);
   void Defer(uint64_t id, const Allocation& allocation);
+  void ReleasePending();
   void ReleaseOldestPending();
   void Release(const PendingFree& free);
   void ReleaseOrCool(const PendingFree& free);
@@ -142,10 +148,11 @@ inline StorageId Ledger::Issue(const Allocation& allocation) {
   return {id};
 }
 
+template <typename Guard>
 [[gnu::always_inline]] inline bool Ledger::TryAlloc(uint64_t size,
                                                     StorageId& id) {
   Arena& arena = *arena_;
-  const BiasedLock::Guard guard(arena.lock());
+  const Guard guard(arena.lock());
   Allocation allocation;
   if (!guard.held() || !arena.TryAllocate(size, allocation)) return false;
   id = Issue(allocation);
@@ -163,9 +170,10 @@ inline StorageResource Ledger::Bind(const StorageHandle& handle,
           {nullptr, generation, handle.id}};
 }
 
+template <typename Guard>
 [[gnu::always_inline]] inline bool Ledger::TryGet(const StorageHandle& handle,
                                                   StorageResource& resource) {
-  const BiasedLock::Guard guard(arena_->lock());
+  const Guard guard(arena_->lock());
   if (!guard.held()) return false;
   Allocation* allocation = buffers_.Find(handle.id.value);
   if (ABSL_PREDICT_FALSE(
@@ -184,17 +192,16 @@ inline void Ledger::Defer(uint64_t id, const Allocation& allocation) {
   }
 }
 
-template <typename IsCapturing>
+template <typename Guard, typename IsCapturing>
 [[gnu::always_inline]] inline bool Ledger::TryDealloc(
     StorageId id, IsCapturing is_capturing) {
   Arena& arena = *arena_;
-  const BiasedLock::Guard guard(arena.lock());
+  const Guard guard(arena.lock());
   if (!guard.held()) return false;
-  // Nearly every buffer has been resolved, so the question is asked first,
-  // while the buffer's entry is on its way from memory.
-  buffers_.Prefetch(id.value);
-  const uint32_t unusual = kLeased | (is_capturing() ? kResolved : 0);
-  return buffers_.TakeIf(id.value, [&](const Allocation& allocation) {
+  // Nearly every buffer has been resolved, so the question is asked first.
+  uint32_t unusual = kLeased;
+  const auto ask = [&] { unusual |= is_capturing() ? kResolved : 0; };
+  return buffers_.TakeIf(id.value, ask, [&](const Allocation& allocation) {
     if (ABSL_PREDICT_FALSE((allocation.tag & unusual) != 0)) return false;
     arena.Kill(allocation);
     Defer(id.value, allocation);
@@ -210,15 +217,17 @@ template <typename IsCapturing>
   }
 }
 
-[[gnu::always_inline]] inline absl::Status Ledger::Flush() {
-  Arena& arena = *arena_;
-  const BiasedLock::Guard guard(arena.lock());
-  if (!guard.held()) return absl::OkStatus();
+[[gnu::always_inline]] inline void Ledger::ReleasePending() {
   for (const PendingFree& free : pending_) Release(free);
   pending_.clear();
   heaped_ = 0;
-  if (ABSL_PREDICT_FALSE(arena.NeedsUpkeep())) return pool_->Upkeep(arena);
-  return absl::OkStatus();
+}
+
+[[gnu::always_inline]] inline bool Ledger::TryFlush() {
+  const BiasedLock::OwnerGuard guard(arena_->lock());
+  if (!guard.held()) return false;
+  ReleasePending();
+  return !arena_->NeedsUpkeep();
 }
 
 [[gnu::always_inline]] inline void Ledger::ReleaseOrCool(

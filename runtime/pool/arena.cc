@@ -65,8 +65,10 @@ Allocation Arena::AdmitStitched(uint64_t address, uint64_t size,
   return Admit(address, size, kNoBlock);
 }
 
-void Arena::FreeOutsideHeaps(uint64_t address, uint64_t padded) {
-  if (padded == 0) return;
+void Arena::FreeOutsideHeaps(uint64_t address, uint64_t size) {
+  if (size == 0) return;
+  const uint64_t padded = PaddedSize(size);
+  Uncount(size, padded);
   const auto stitch = stitches_.extract(address);
   if (stitch.empty()) {
     loose_frees_.push_back({address, address + padded});

@@ -59,7 +59,7 @@ class alignas(64) Arena {
   }
   uint64_t PaddedSize(uint64_t size) const {
     const uint64_t aligned = RoundUp(size, alignment_);
-    return IsSmall(size) ? SmallHeap::ClassSize(aligned) : aligned;
+    return IsSmall(size) ? SmallHeap::ClassOf(aligned).size : aligned;
   }
 
   // The hot path. False for size 0, and if only the pool can help.
@@ -76,7 +76,7 @@ class alignas(64) Arena {
   // Whether a call that uses the stream should now run Pool::Upkeep.
   bool NeedsUpkeep() const {
     return !loose_frees_.empty() ||
-           (clock_.logs_frees() && clock_.TickIsDue(usage_.padded.get() == 0));
+           (clock_.logs_frees() && clock_.TickIsDue(usage_.padded.get()));
   }
 
   // The arena's user has the table of live buffers, and says here how to list
@@ -135,9 +135,10 @@ class alignas(64) Arena {
     const uint64_t size = small_.heap().size() + large_.size();
     return size - std::min(size, usage_.padded.get());
   }
-  // Whether small() has at least `bytes` that no buffer uses.
+  // Whether small() has at least `bytes` that no buffer uses, beyond what it is
+  // likely to need again as its buffers come and go.
   bool SmallHeapSpares(uint64_t bytes) {
-    return small_.heap().size() - small_bytes_ >= bytes;
+    return small_.heap().size() - small_bytes_ >= bytes + small_bytes_ / 3;
   }
 
  private:
@@ -149,7 +150,11 @@ class alignas(64) Arena {
   void Count(uint64_t address, uint64_t size, uint64_t padded);
   [[gnu::cold]] void TrackAllocation(uint64_t address, uint64_t size);
   [[gnu::cold]] void TrackFree(uint64_t address, uint64_t size);
-  void FreeOutsideHeaps(uint64_t address, uint64_t padded);
+  void Uncount(uint64_t size, uint64_t padded) {
+    usage_.requested.Subtract(size);
+    usage_.padded.Subtract(padded);
+  }
+  void FreeOutsideHeaps(uint64_t address, uint64_t size);
 
   BiasedLock lock_;
   const uint64_t alignment_;
@@ -182,10 +187,12 @@ inline void Arena::Count(uint64_t address, uint64_t size, uint64_t padded) {
 [[gnu::always_inline]] inline bool Arena::TryAllocate(uint64_t size,
                                                       Allocation& allocation) {
   if (ABSL_PREDICT_FALSE(size - 1 >= Heap::kMaxBlockSize)) return false;
-  const uint64_t padded = PaddedSize(size);
-  if (IsSmall(size)) {
-    const BlockId id = small_.Allocate(padded);
+  uint64_t padded = RoundUp(size, alignment_);
+  if (padded < kSmallLimit) {
+    const SmallHeap::SizeClass size_class = SmallHeap::ClassOf(padded);
+    const BlockId id = small_.Allocate(size_class);
     if (ABSL_PREDICT_FALSE(id == kNoBlock)) return false;
+    padded = size_class.size;
     small_bytes_ += padded;
     allocation = {small_.heap().range(id).begin, size, id};
   } else {
@@ -198,21 +205,20 @@ inline void Arena::Count(uint64_t address, uint64_t size, uint64_t padded) {
 }
 
 [[gnu::always_inline]] inline void Arena::Free(const Allocation& allocation) {
-  const uint64_t size = allocation.size;
-  const uint64_t padded = PaddedSize(size);
-  const bool is_small = IsSmall(size);
-  usage_.requested.Subtract(size);
-  usage_.padded.Subtract(padded);
   if (ABSL_PREDICT_FALSE(allocation.block == kNoBlock)) {
-    FreeOutsideHeaps(allocation.address, padded);
+    FreeOutsideHeaps(allocation.address, allocation.size);
     return;
   }
-  if (is_small) {
+  uint64_t padded = RoundUp(allocation.size, alignment_);
+  if (padded < kSmallLimit) {
+    const SmallHeap::SizeClass size_class = SmallHeap::ClassOf(padded);
+    padded = size_class.size;
     small_bytes_ -= padded;
-    small_.Free(allocation.block, padded);
+    small_.Free(allocation.block, size_class);
   } else {
     large_.Free(allocation.block);
   }
+  Uncount(allocation.size, padded);
   if (clock_.logs_frees()) {
     clock_.LogFree({allocation.address, allocation.address + padded});
   }

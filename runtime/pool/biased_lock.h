@@ -33,41 +33,54 @@ const ThreadRecord& CurrentThread();
 // waits for it to leave. So a lock that threads share stays a plain mutex.
 class BiasedLock {
  public:
-  // The quick way in. A thread that holds a Guard may not take a second
-  // BiasedLock, in either way.
-  class Guard {
+  // The quickest way in, which only the owner finds open. A thread that holds
+  // either kind of guard may not take a second BiasedLock, in any way.
+  class OwnerGuard {
    public:
-    explicit Guard(BiasedLock& lock) : lock_(lock), thread_(current_thread_) {
+    explicit OwnerGuard(BiasedLock& lock) : thread_(current_thread_) {
       thread_->inside.store(&lock, std::memory_order_release);
       // The membarrier in lock() makes a full fence of this when it matters.
       std::atomic_signal_fence(std::memory_order_seq_cst);
-      if (ABSL_PREDICT_FALSE(lock.owner_.load(std::memory_order_acquire) !=
-                             thread_)) {
-        thread_->inside.store(nullptr, std::memory_order_release);
-        thread_ = nullptr;
-        held_ = lock.LockAndClaim();
-      }
+      held_ = lock.owner_.load(std::memory_order_acquire) == thread_;
     }
+    ~OwnerGuard() { Leave(); }
 
-    ~Guard() {
-      if (ABSL_PREDICT_TRUE(thread_ != nullptr)) {
-        thread_->inside.store(nullptr, std::memory_order_release);
-      } else if (held_) {
-        lock_.unlock();
-      }
-    }
+    OwnerGuard(const OwnerGuard&) = delete;
+    OwnerGuard& operator=(const OwnerGuard&) = delete;
 
-    Guard(const Guard&) = delete;
-    Guard& operator=(const Guard&) = delete;
-
-    // False only in a forked child, which must then touch nothing.
-    bool held() const { return held_; }
+    bool held() const { return ABSL_PREDICT_TRUE(held_); }
+    void Leave() { thread_->inside.store(nullptr, std::memory_order_release); }
 
    private:
-    BiasedLock& lock_;
-    ThreadRecord* thread_;
-    bool held_ = true;
+    ThreadRecord* const thread_;
+    bool held_;
   };
+
+  // The way in for a thread that may become the owner.
+  class Guard {
+   public:
+    explicit Guard(BiasedLock& lock) : as_owner_(lock) {
+      if (as_owner_.held()) return;
+      as_owner_.Leave();
+      if (lock.LockAndClaim()) locked_ = &lock;
+    }
+    ~Guard() {
+      if (locked_ != nullptr) locked_->unlock();
+    }
+
+    // False only in a forked child, which must then touch nothing.
+    bool held() const { return as_owner_.held() || locked_ != nullptr; }
+
+   private:
+    OwnerGuard as_owner_;
+    BiasedLock* locked_ = nullptr;
+  };
+
+  // A hint, since the answer may change at once.
+  bool IsOwnedByAnotherThread() const {
+    const ThreadRecord* owner = owner_.load(std::memory_order_relaxed);
+    return owner != nullptr && owner != current_thread_;
+  }
 
   // The slow way in, for std::lock_guard.
   void lock();

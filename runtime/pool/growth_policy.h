@@ -46,7 +46,7 @@ constexpr uint64_t IslandBudget(uint64_t demand) {
 
 // How much a small heap of `size` bytes takes at a time.
 constexpr uint64_t SmallHeapStep(uint64_t size) {
-  return std::clamp(RoundDown(size / 64, kGranule), kGranule, kCommonPageSize);
+  return std::clamp(RoundDown(size / 16, kGranule), kGranule, kCommonPageSize);
 }
 
 }  // namespace stowage

@@ -10,6 +10,7 @@
 
 #include "absl/base/optimization.h"
 #include "absl/container/flat_hash_map.h"
+#include "stowage/runtime/pool/huge_page_allocator.h"
 #include "stowage/runtime/pool/range.h"
 
 namespace stowage {
@@ -25,7 +26,7 @@ inline constexpr int kBinsPerDoublingLog2 = 5;
 // The width of the bin that holds `size`, as a shift.
 constexpr int BinShift(uint64_t size) {
   constexpr uint64_t kLinearEnd = kMinAlignment << kBinsPerDoublingLog2;
-  return 63 - std::countl_zero(size | kLinearEnd) - kBinsPerDoublingLog2;
+  return (63 ^ std::countl_zero(size | kLinearEnd)) - kBinsPerDoublingLog2;
 }
 constexpr uint32_t BinOf(uint64_t size) {
   const int shift = BinShift(size);
@@ -83,7 +84,7 @@ class Heap {
  private:
   // The blocks of each contiguous stretch form a list in address order, between
   // two edges: used blocks of size 0. So a block always has both neighbours.
-  struct Block {
+  struct alignas(32) Block {
     uint64_t address = 0;
     uint64_t size = 0;
     BlockId below = kNoBlock;
@@ -110,7 +111,7 @@ class Heap {
   void Link(BlockId below, BlockId above);
 
   // Record 0 absorbs the writes that would go through a null link.
-  std::vector<Block> blocks_;
+  std::vector<Block, HugePageAllocator<Block>> blocks_;
   BlockId spare_records_ = kNoBlock;
   uint64_t size_ = 0;
   uint64_t filled_words_ = 0;
@@ -120,7 +121,7 @@ class Heap {
   absl::flat_hash_map<uint64_t, BlockId> edges_;
 };
 
-inline uint32_t Heap::NextFilledBin(uint32_t bin) const {
+[[gnu::always_inline]] inline uint32_t Heap::NextFilledBin(uint32_t bin) const {
   const uint32_t word = bin / 64;
   if (const uint64_t bits = filled_bins_[word] >> (bin % 64)) {
     return bin + std::countr_zero(bits);
@@ -131,7 +132,7 @@ inline uint32_t Heap::NextFilledBin(uint32_t bin) const {
   return next * 64 + std::countr_zero(filled_bins_[next]);
 }
 
-inline void Heap::Bin(BlockId id) {
+[[gnu::always_inline]] inline void Heap::Bin(BlockId id) {
   Block& block = blocks_[id];
   const uint32_t bin = BinOf(block.size);
   block.previous_free = kFirstInBin + bin;
@@ -142,7 +143,7 @@ inline void Heap::Bin(BlockId id) {
   filled_words_ |= uint64_t{1} << (bin / 64);
 }
 
-inline void Heap::Unbin(BlockId id) {
+[[gnu::always_inline]] inline void Heap::Unbin(BlockId id) {
   const uint32_t previous = blocks_[id].previous_free;
   const BlockId next = blocks_[id].next_free;
   blocks_[next].previous_free = previous;
@@ -174,7 +175,8 @@ inline void Heap::Link(BlockId below, BlockId above) {
   blocks_[above].below = below;
 }
 
-inline BlockId Heap::SplitFront(BlockId id, uint64_t size) {
+[[gnu::always_inline]] inline BlockId Heap::SplitFront(BlockId id,
+                                                       uint64_t size) {
   const BlockId front = NewRecord();
   Block& rest = blocks_[id];
   blocks_[front] = {rest.address, size, rest.below, id};
@@ -185,7 +187,7 @@ inline BlockId Heap::SplitFront(BlockId id, uint64_t size) {
   return front;
 }
 
-inline BlockId Heap::Find(uint64_t size) const {
+[[gnu::always_inline]] inline BlockId Heap::Find(uint64_t size) const {
   const uint32_t bin = BinOf(size);
   const BlockId id = bins_[bin];
   return blocks_[id].size >= size ? id : bins_[NextFilledBin(bin + 1)];

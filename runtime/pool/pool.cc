@@ -180,7 +180,10 @@ absl::Status Pool::SetLimit(uint64_t bytes) {
                      ": buffers still hold ", FormatBytes(held), " of pages"));
   }
   limit_ = bytes;
-  for (Member& member : members_) LimitTail(*member.arena);
+  for (Member& member : members_) {
+    const std::lock_guard arena_lock(member.arena->lock());
+    LimitTail(*member.arena);
+  }
   return absl::OkStatus();
 }
 
@@ -205,6 +208,10 @@ absl::Status Pool::Trim() {
 }
 
 absl::Status Pool::TrimLocked(std::unique_lock<std::mutex>& lock) {
+  for (const Member& member : members_) {
+    const std::lock_guard arena_lock(member.arena->lock());
+    if (!member.closed) PrepareForTrim(*member.arena);
+  }
   STOWAGE_RETURN_IF_ERROR(Drain(lock));
   Reclaim(nullptr, Effort::kCalm);
   seen_peak_ = peak_.peak();

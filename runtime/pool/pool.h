@@ -141,6 +141,8 @@ class Pool : public MemoryPool, public std::enable_shared_from_this<Pool> {
   virtual void Settle(Range range) = 0;
   // Makes the pool hold `bytes` more. False if there is no room.
   virtual absl::StatusOr<bool> Reserve(uint64_t bytes) = 0;
+  // Called for each open arena, locked, before a trim drains the device.
+  virtual void PrepareForTrim(Arena& /*arena*/) {}
   virtual absl::Status ReleaseSettled() = 0;
   // Waits for all work queued so far, without harm to any capture.
   virtual absl::Status DrainDevice() = 0;
@@ -169,6 +171,8 @@ class Pool : public MemoryPool, public std::enable_shared_from_this<Pool> {
   struct Member {
     std::shared_ptr<Arena> arena;
     bool closed = false;
+    // Its count of allocations at the last harvest.
+    uint64_t seen_allocations = 0;
     // Closed only: its free memory is settled once these have passed.
     FenceSet gate;
     // Closed only: its padded bytes when it was last emptied.
@@ -188,6 +192,8 @@ class Pool : public MemoryPool, public std::enable_shared_from_this<Pool> {
 
   // In pool_reclaim.cc.
   static bool MayTick(Arena& arena, const Arena* caller, Effort effort);
+  static bool IsBusyElsewhere(Member& member);
+  uint64_t least_tail() const;
   void LimitTail(Arena& arena);
   void Reclaim(const Arena* caller, Effort effort);
   void RetireAllCooling();

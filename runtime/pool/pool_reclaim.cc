@@ -31,9 +31,22 @@ uint64_t Pool::small_heap_allowance() const {
   return std::max(2 * kGranule, demand_ / 256);
 }
 
+uint64_t Pool::least_tail() const { return std::max(kMiB, demand_ / 512); }
+
+// Needs the arena's lock. Under a limit, a tail is memory that may be missed.
 void Pool::LimitTail(Arena& arena) {
-  arena.clock().LimitTail(std::max(kMiB, demand_ / 512),
-                          std::min(capacity_, limit()) / 512);
+  arena.clock().LimitTail(least_tail(),
+                          std::min(capacity_ / 64, limit() / 512));
+}
+
+// A thread that is at work on an arena would soon come for the memory again,
+// and each time both threads would stall.
+bool Pool::IsBusyElsewhere(Member& member) {
+  Arena& arena = *member.arena;
+  const uint64_t allocations = arena.usage().allocations.get();
+  return std::exchange(member.seen_allocations, allocations) != allocations &&
+         arena.lock().IsOwnedByAnotherThread() &&
+         arena.spare_bytes() < arena.usage().padded.get();
 }
 
 bool Pool::MayTick(Arena& arena, const Arena* caller, Effort effort) {
@@ -174,15 +187,14 @@ bool Pool::Harvest(const Request& request) {
   const bool calm = request.effort == Effort::kCalm;
   const uint64_t min_size = calm ? kGranule : kMinAlignment;
   bool settled = false;
-  for (const Member& member : members_) {
+  for (Member& member : members_) {
     Arena& arena = *member.arena;
     StreamClock& clock = arena.clock();
     if (&arena == &request.arena || &arena == request.donor || member.closed ||
         clock.reach() == Reach::kNever) {
       continue;
     }
-    LimitTail(arena);
-    if (arena.spare_bytes() == 0) continue;
+    if (arena.spare_bytes() == 0 || (calm && IsBusyElsewhere(member))) continue;
 
     const std::unique_lock lock = arena.lock().LockAsWell();
     const bool small_too =
@@ -196,6 +208,7 @@ bool Pool::Harvest(const Request& request) {
       settled = true;
       continue;
     }
+    clock.NoteWanted(arena.usage().padded.get(), least_tail());
     const bool ticked =
         MayTick(arena, &request.arena, request.effort) && clock.Tick().ok();
     if (!ticked && !clock.logs_frees()) continue;

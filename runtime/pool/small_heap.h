@@ -18,29 +18,36 @@ inline constexpr uint64_t kSmallLimit = kMiB;
 // and merging, and the cache misses on neighbours. Not thread-safe.
 class SmallHeap {
  public:
-  // Rounds up to the start of a bin, by at most 1/32, so that any cached block
-  // of a bin serves any request in it.
-  static constexpr uint64_t ClassSize(uint64_t size) {
-    return RoundUp(size, uint64_t{1} << BinShift(size));
+  // Sizes round up to the start of a bin, by at most 1/32, so that any cached
+  // block of a bin serves any request in it.
+  struct SizeClass {
+    uint32_t bin;
+    uint32_t size;
+  };
+
+  // `size` is a multiple of kMinAlignment below kSmallLimit.
+  static SizeClass ClassOf(uint64_t size) {
+    const uint32_t bin = kTables.bins[size / kMinAlignment];
+    return {bin, kTables.sizes[bin]};
   }
 
-  // `size` is a class size. kNoBlock if nothing fits.
-  BlockId Allocate(uint64_t size) {
-    BlockId& first = cached_[BinOf(size)];
+  // kNoBlock if nothing fits.
+  BlockId Allocate(SizeClass size_class) {
+    BlockId& first = cached_[size_class.bin];
     const BlockId id = first;
-    if (ABSL_PREDICT_FALSE(id == kNoBlock)) return heap_.Allocate(size);
+    if (ABSL_PREDICT_FALSE(id == kNoBlock)) return AllocateUncached(size_class);
     first = heap_.link(id);
-    cached_bytes_ -= size;
+    cached_bytes_ -= size_class.size;
     return id;
   }
 
-  void Free(BlockId id, uint64_t size) {
-    if (ABSL_PREDICT_FALSE(cached_bytes_ > kMiB + heap_.size() / 32)) {
-      heap_.Free(id);
+  void Free(BlockId id, SizeClass size_class) {
+    if (ABSL_PREDICT_FALSE(cached_bytes_ > 4 * kMiB + heap_.size() / 16)) {
+      FreeUncached(id);
       return;
     }
-    heap_.link(id) = std::exchange(cached_[BinOf(size)], id);
-    cached_bytes_ += size;
+    heap_.link(id) = std::exchange(cached_[size_class.bin], id);
+    cached_bytes_ += size_class.size;
   }
 
   // Makes the cached blocks free blocks of heap(), where they can merge.
@@ -56,9 +63,20 @@ class SmallHeap {
   Heap& heap() { return heap_; }
 
  private:
+  static constexpr uint32_t kBins = BinOf(kSmallLimit) + 1;
+
+  struct Tables {
+    std::array<uint16_t, kSmallLimit / kMinAlignment> bins{};
+    std::array<uint32_t, kBins> sizes{};
+  };
+  static const Tables kTables;
+
+  BlockId AllocateUncached(SizeClass size_class);
+  void FreeUncached(BlockId id);
+
   uint64_t cached_bytes_ = 0;
   Heap heap_;
-  std::array<BlockId, BinOf(kSmallLimit) + 1> cached_{};
+  std::array<BlockId, kBins> cached_{};
 };
 
 }  // namespace stowage

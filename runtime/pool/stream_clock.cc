@@ -36,13 +36,12 @@ absl::Status StreamClock::Tick() {
     return MakeError(ErrorKind::kCapturing, "the stream is being captured");
   }
   STOWAGE_ASSIGN_OR_RETURN(std::shared_ptr<Event> event, stream_->Record());
-  TickWith(std::move(event));
-  ++ticks_;
-  if (logs_frees_ && ++unwanted_ticks_ % kTicksPerDoubling == 0) {
-    tail_bytes_.store(std::min(2 * tail_bytes_.load(kRelaxed) + kMinAlignment,
-                               most_tail_bytes_.load(kRelaxed)),
-                      kRelaxed);
+  if (unfenced_bytes_ <= tail_bytes_) {
+    if (rest_ticks_ > 0) --rest_ticks_;
+  } else if (++ticks_ % kTicksPerDoubling == 0) {
+    tail_bytes_ = std::min(2 * tail_bytes_, most_tail_bytes_);
   }
+  TickWith(std::move(event));
   return absl::OkStatus();
 }
 
@@ -59,13 +58,20 @@ void StreamClock::Restart(std::shared_ptr<Stream> stream) {
   stream_ = std::move(stream);
   key_.store(NewKey(), kRelaxed);
   last_fence_ = nullptr;
+  resting_bytes_ = 0;
+  rest_ticks_ = kRestTicks;
+}
+
+void StreamClock::LimitTail(uint64_t least, uint64_t most) {
+  tail_bytes_ = std::min(least, most);
+  most_tail_bytes_ = most;
   ticks_ = 0;
 }
 
-void StreamClock::LimitTail(uint64_t bytes, uint64_t most) {
-  tail_bytes_.store(std::min(bytes, most), kRelaxed);
-  most_tail_bytes_.store(most, kRelaxed);
-  unwanted_ticks_.store(0, kRelaxed);
+void StreamClock::NoteWanted(uint64_t used, uint64_t least_tail) {
+  if (unfenced_bytes_ >= kMiB) LimitTail(least_tail, most_tail_bytes_);
+  resting_bytes_ = used;
+  rest_ticks_ = kRestTicks;
 }
 
 }  // namespace stowage

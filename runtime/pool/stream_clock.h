@@ -60,37 +60,45 @@ class StreamClock {
   bool logs_frees() const { return logs_frees_; }
   void StopLoggingFrees() { logs_frees_ = false; }
   void LogFree(Range range) {
+    if (!unfenced_.empty() && unfenced_.back() == range) return;
     unfenced_.push_back(range);
     CountUnfenced(range.size());
   }
   void CountUnfenced(uint64_t bytes) { unfenced_bytes_ += bytes; }
   // The frees since the last tick, in no order. They may overlap.
   std::vector<Range>& unfenced() { return unfenced_; }
-  bool TickIsDue(bool arena_is_empty) const {
-    return unfenced_bytes_ > tail_bytes_.load(std::memory_order_relaxed) ||
+  // `used` is the arena's padded bytes.
+  bool TickIsDue(uint64_t used) const {
+    return unfenced_bytes_ > tail_bytes_ ||
            unfenced_.size() >= kMaxLoggedFrees ||
-           (ticks_ < kYoungTicks && arena_is_empty && unfenced_bytes_ > 0);
+           (rest_ticks_ > 0 && used <= resting_bytes_ &&
+            unfenced_bytes_ >= (used == 0 ? 1 : kMiB));
   }
-  // Sets the tail. It doubles, up to `most`, while this is not called again:
-  // a stream whose memory nobody wants need not pay for events. Needs no lock.
-  void LimitTail(uint64_t bytes, uint64_t most);
+
+  // The tail starts at `least` and doubles, up to `most`, as the stream ticks:
+  // a stream whose tail nobody misses need not pay for events.
+  void LimitTail(uint64_t least, uint64_t most);
+  // Another stream has come for the arena's free memory, and found `used` bytes
+  // in use. A stream tends to go idle where it did before, so for a while a
+  // free that gets there leaves no tail. Nor does a new stream's last free: it
+  // may be one of many short-lived ones.
+  void NoteWanted(uint64_t used, uint64_t least_tail);
 
  private:
   static constexpr size_t kMaxLoggedFrees = 1024;
-  // A stream this young leaves no tail when it frees its last buffer: it may
-  // be one of many short-lived ones.
-  static constexpr uint64_t kYoungTicks = 64;
-  static constexpr uint64_t kTicksPerDoubling = 1024;
+  static constexpr uint64_t kRestTicks = 64;
+  static constexpr uint64_t kTicksPerDoubling = 64;
 
   bool logs_frees_;
   const Reach reach_;
   uint64_t unfenced_bytes_ = 0;
-  uint64_t ticks_ = 0;
-  std::atomic<uint64_t> tail_bytes_{0};
+  uint64_t tail_bytes_ = 0;
+  uint64_t resting_bytes_ = 0;
+  uint64_t rest_ticks_ = kRestTicks;
   std::vector<Range> unfenced_;
+  uint64_t most_tail_bytes_ = 0;
+  uint64_t ticks_ = 0;
   std::atomic<uint64_t> key_;
-  std::atomic<uint64_t> most_tail_bytes_{0};
-  std::atomic<uint64_t> unwanted_ticks_{0};
   std::atomic<bool> awaited_{false};
   std::shared_ptr<Stream> stream_;
   FencePtr next_fence_;

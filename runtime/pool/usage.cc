@@ -16,7 +16,14 @@ void PeakTracker::Remove(Usage& usage) {
 
 void PeakTracker::Raise(Usage& caller) {
   const std::lock_guard lock(mutex_);
-  DealCeilings(&caller);
+  // A deal disturbs every arena, so most calls make do with what it left.
+  const uint64_t live = caller.live.get();
+  if (live > caller.ceiling.get() + undealt_) DealCeilings();
+  const uint64_t room = caller.ceiling.get() + undealt_ - live;
+  const uint64_t ceiling =
+      std::max(caller.ceiling.get(), live + room / (2 * usages_.size()));
+  undealt_ -= ceiling - caller.ceiling.get();
+  caller.ceiling.Set(ceiling);
 }
 
 uint64_t PeakTracker::live() {
@@ -32,7 +39,7 @@ uint64_t PeakTracker::peak() {
 void PeakTracker::ResetPeak() {
   const std::lock_guard lock(mutex_);
   peak_ = 0;
-  DealCeilings(nullptr);
+  DealCeilings();
 }
 
 uint64_t PeakTracker::SumLive() const {
@@ -41,15 +48,14 @@ uint64_t PeakTracker::SumLive() const {
   return sum;
 }
 
-void PeakTracker::DealCeilings(Usage* caller) {
-  const uint64_t live = SumLive();
-  peak_ = std::max(peak_, live);
-  // Half of the room goes to the arena that is growing, half to all alike.
-  const uint64_t half = (peak_ - live) / 2;
+void PeakTracker::DealCeilings() {
+  uint64_t live = 0;
   for (Usage* usage : usages_) {
-    usage->ceiling.Set(usage->live.get() + half / usages_.size() +
-                       (usage == caller ? half : 0));
+    usage->ceiling.Set(usage->live.get());
+    live += usage->ceiling.get();
   }
+  peak_ = std::max(peak_, live);
+  undealt_ = peak_ - live;
 }
 
 }  // namespace stowage

@@ -51,11 +51,13 @@ class PeakTracker {
 
  private:
   uint64_t SumLive() const;
-  void DealCeilings(Usage* caller);
+  void DealCeilings();
 
   std::mutex mutex_;
   std::vector<Usage*> usages_;
   uint64_t peak_ = 0;
+  // The peak less all the ceilings.
+  uint64_t undealt_ = 0;
 };
 
 }  // namespace stowage
