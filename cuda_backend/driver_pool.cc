@@ -138,8 +138,8 @@ absl::Status DriverPool::Upkeep(Arena& arena) {
     status.Update(GiveBack(range, stream->handle()));
   }
   arena.loose_frees().clear();
-  // A trim may not touch such a stream.
-  if (arena.clock().reach() == Reach::kOwnCalls) MarkFrees(arena);
+  // A trim may be unable to touch such a stream.
+  if (arena.clock().reach() != Reach::kAlways) MarkFrees(arena);
   if (arena.NeedsUpkeep()) status.Update(Pool::Upkeep(arena));
   return status;
 }
@@ -198,29 +198,29 @@ void DriverPool::MarkFrees(Arena& arena) {
   if (!arena.clock().Tick().ok()) return;
   const std::lock_guard lock(marks_mutex_);
   marks_[arena.clock().key()] = arena.clock().last_fence();
-  if (marks_.size() > observe_at_) ObserveMarks();
+  if (marks_.size() > prune_at_) {
+    absl::erase_if(marks_,
+                   [](const auto& mark) { return mark.second->Passed(); });
+    prune_at_ = 2 * marks_.size() + 64;
+  }
 }
 
-// Needs marks_mutex_.
 void DriverPool::ObserveMarks() {
+  const std::lock_guard lock(marks_mutex_);
   absl::erase_if(marks_, [this](const auto& mark) {
     CUevent event = static_cast<CudaEvent*>(mark.second->event())->handle();
     return mark.second->Passed() && Run("cuEventSynchronize", [&] {
                                       return driver_.EventSynchronize(event);
                                     }).ok();
   });
-  observe_at_ = 2 * marks_.size() + 16;
 }
 
 void DriverPool::PrepareForTrim(Arena& arena) {
-  if (arena.clock().reach() != Reach::kOwnCalls) MarkFrees(arena);
+  if (arena.clock().reach() == Reach::kAlways) MarkFrees(arena);
 }
 
 absl::Status DriverPool::ReleaseSettled() {
-  {
-    const std::lock_guard lock(marks_mutex_);
-    ObserveMarks();
-  }
+  ObserveMarks();
   STOWAGE_RETURN_IF_ERROR(SynchronizeOwnStream());
   ++calls_;
   return Run("cuMemPoolTrimTo",

@@ -108,6 +108,12 @@ class Ledger : public std::enable_shared_from_this<Ledger> {
   static constexpr int kFlagBits = 4;
 
   struct PendingFree {
+    PendingFree(uint64_t id, uint64_t address, uint64_t size, BlockId block,
+                uint32_t tag)
+        : id(id), allocation{address, size, block, tag} {}
+    PendingFree(uint64_t id, const Allocation& allocation)
+        : id(id), allocation(allocation) {}
+
     uint64_t id;
     Allocation allocation;
   };
@@ -186,7 +192,10 @@ template <typename Guard>
 }
 
 inline void Ledger::Defer(uint64_t id, const Allocation& allocation) {
-  pending_.push_back({id, allocation});
+  // Field by field, as they were written: a wider read would have to wait until
+  // those writes have left the store buffer.
+  pending_.emplace_back(id, allocation.address, allocation.size,
+                        allocation.block, allocation.tag);
   if (ABSL_PREDICT_FALSE(pending_.size() > kBindingRingSize)) {
     ReleaseOldestPending();
   }

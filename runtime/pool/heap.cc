@@ -4,7 +4,9 @@
 
 namespace stowage {
 
-Heap::Heap() : blocks_(1) {}
+Heap::Heap() : blocks_(1) {
+  filled_bins_[kLastBin / 64] = uint64_t{1} << (kLastBin % 64);
+}
 
 BlockId Heap::AppendRecord() {
   blocks_.emplace_back();

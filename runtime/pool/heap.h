@@ -97,9 +97,11 @@ class Heap {
   static constexpr uint32_t kUsed = ~uint32_t{0};
   static constexpr uint32_t kFirstInBin = uint32_t{1} << 31;
   static constexpr uint32_t kBins = BinOf(kMaxBlockSize) + 2;
+  // Always empty, and always marked as filled, so that every search ends.
+  static constexpr uint32_t kLastBin = kBins - 1;
 
   bool IsFree(BlockId id) const { return blocks_[id].previous_free != kUsed; }
-  // The first bin from `bin` on that has a block, or 0.
+  // The first bin from `bin` on that has a block, or kLastBin.
   uint32_t NextFilledBin(uint32_t bin) const;
   void Bin(BlockId id);
   void Unbin(BlockId id);
@@ -114,7 +116,6 @@ class Heap {
   std::vector<Block, HugePageAllocator<Block>> blocks_;
   BlockId spare_records_ = kNoBlock;
   uint64_t size_ = 0;
-  uint64_t filled_words_ = 0;
   std::array<uint64_t, kBins / 64 + 1> filled_bins_{};
   std::array<BlockId, kBins> bins_{};
   // By address. Stretches never touch, so no two edges share one.
@@ -122,14 +123,13 @@ class Heap {
 };
 
 [[gnu::always_inline]] inline uint32_t Heap::NextFilledBin(uint32_t bin) const {
-  const uint32_t word = bin / 64;
-  if (const uint64_t bits = filled_bins_[word] >> (bin % 64)) {
-    return bin + std::countr_zero(bits);
+  const uint64_t* word = &filled_bins_[bin / 64];
+  uint64_t bits = *word >> (bin % 64);
+  while (bits == 0) {
+    bin = (bin | 63) + 1;
+    bits = *++word;
   }
-  const uint64_t words = filled_words_ & (~uint64_t{1} << word);
-  if (words == 0) return 0;
-  const uint32_t next = std::countr_zero(words);
-  return next * 64 + std::countr_zero(filled_bins_[next]);
+  return bin + std::countr_zero(bits);
 }
 
 [[gnu::always_inline]] inline void Heap::Bin(BlockId id) {
@@ -140,7 +140,6 @@ class Heap {
   blocks_[block.next_free].previous_free = id;
   bins_[bin] = id;
   filled_bins_[bin / 64] |= uint64_t{1} << (bin % 64);
-  filled_words_ |= uint64_t{1} << (bin / 64);
 }
 
 [[gnu::always_inline]] inline void Heap::Unbin(BlockId id) {
@@ -153,9 +152,8 @@ class Heap {
   }
   const uint32_t bin = previous - kFirstInBin;
   bins_[bin] = next;
-  uint64_t& word = filled_bins_[bin / 64];
-  word &= ~(static_cast<uint64_t>(next == kNoBlock) << (bin % 64));
-  filled_words_ &= ~(static_cast<uint64_t>(word == 0) << (bin / 64));
+  filled_bins_[bin / 64] ^= static_cast<uint64_t>(next == kNoBlock)
+                            << (bin % 64);
 }
 
 inline BlockId Heap::NewRecord() {
@@ -226,7 +224,7 @@ inline void Heap::Free(BlockId id) {
 
 template <typename Visit>
 void Heap::ForEachFree(uint64_t min_size, Visit visit) const {
-  for (uint32_t bin = NextFilledBin(BinOf(min_size)); bin != 0;
+  for (uint32_t bin = NextFilledBin(BinOf(min_size)); bin != kLastBin;
        bin = NextFilledBin(bin + 1)) {
     for (BlockId id = bins_[bin]; id != kNoBlock; id = blocks_[id].next_free) {
       if (blocks_[id].size >= min_size) visit(id, range(id));

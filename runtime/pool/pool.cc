@@ -39,6 +39,7 @@ std::shared_ptr<Arena> Pool::OpenArena(std::shared_ptr<Stream> stream,
   members_.push_back({arena});
   arena->ReportTo(tracker_);
   LimitTail(*arena);
+  if (members_.size() > 1) arena->clock().ExpectToBeWanted();
   return arena;
 }
 

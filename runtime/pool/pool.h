@@ -171,8 +171,10 @@ class Pool : public MemoryPool, public std::enable_shared_from_this<Pool> {
   struct Member {
     std::shared_ptr<Arena> arena;
     bool closed = false;
-    // Its count of allocations at the last harvest.
+    // Counts of its allocations: at the last harvest, and up to which it is
+    // left alone if it is busy.
     uint64_t seen_allocations = 0;
+    uint64_t spared_until = 0;
     // Closed only: its free memory is settled once these have passed.
     FenceSet gate;
     // Closed only: its padded bytes when it was last emptied.
@@ -192,7 +194,7 @@ class Pool : public MemoryPool, public std::enable_shared_from_this<Pool> {
 
   // In pool_reclaim.cc.
   static bool MayTick(Arena& arena, const Arena* caller, Effort effort);
-  static bool IsBusyElsewhere(Member& member);
+  static bool IsBusy(Member& member);
   uint64_t least_tail() const;
   void LimitTail(Arena& arena);
   void Reclaim(const Arena* caller, Effort effort);

@@ -39,14 +39,22 @@ void Pool::LimitTail(Arena& arena) {
                           std::min(capacity_ / 64, limit() / 512));
 }
 
-// A thread that is at work on an arena would soon come for the memory again,
-// and each time both threads would stall.
-bool Pool::IsBusyElsewhere(Member& member) {
+// A stream that is at work, and uses most of what it has, would soon come for
+// the rest again. It keeps that if taking it would stall its thread, or was
+// done only just now: the pool then grows until the streams stop robbing each
+// other.
+bool Pool::IsBusy(Member& member) {
+  constexpr uint64_t kAllocationsBetweenHarvests = 128;
   Arena& arena = *member.arena;
   const uint64_t allocations = arena.usage().allocations.get();
-  return std::exchange(member.seen_allocations, allocations) != allocations &&
-         arena.lock().IsOwnedByAnotherThread() &&
-         arena.spare_bytes() < arena.usage().padded.get();
+  if (std::exchange(member.seen_allocations, allocations) != allocations &&
+      arena.spare_bytes() < arena.usage().padded.get() &&
+      (arena.lock().IsOwnedByAnotherThread() ||
+       allocations < member.spared_until)) {
+    return true;
+  }
+  member.spared_until = allocations + kAllocationsBetweenHarvests;
+  return false;
 }
 
 bool Pool::MayTick(Arena& arena, const Arena* caller, Effort effort) {
@@ -194,7 +202,7 @@ bool Pool::Harvest(const Request& request) {
         clock.reach() == Reach::kNever) {
       continue;
     }
-    if (arena.spare_bytes() == 0 || (calm && IsBusyElsewhere(member))) continue;
+    if (arena.spare_bytes() == 0 || (calm && IsBusy(member))) continue;
 
     const std::unique_lock lock = arena.lock().LockAsWell();
     const bool small_too =

@@ -38,7 +38,7 @@ absl::Status StreamClock::Tick() {
   STOWAGE_ASSIGN_OR_RETURN(std::shared_ptr<Event> event, stream_->Record());
   if (unfenced_bytes_ <= tail_bytes_) {
     if (rest_ticks_ > 0) --rest_ticks_;
-  } else if (++ticks_ % kTicksPerDoubling == 0) {
+  } else if (++ticks_ % ticks_per_doubling_ == 0) {
     tail_bytes_ = std::min(2 * tail_bytes_, most_tail_bytes_);
   }
   TickWith(std::move(event));
@@ -69,7 +69,9 @@ void StreamClock::LimitTail(uint64_t least, uint64_t most) {
 }
 
 void StreamClock::NoteWanted(uint64_t used, uint64_t least_tail) {
-  if (unfenced_bytes_ >= kMiB) LimitTail(least_tail, most_tail_bytes_);
+  const bool foreseen = used == resting_bytes_ && unfenced_bytes_ < kMiB;
+  if (!foreseen) LimitTail(least_tail, most_tail_bytes_);
+  ticks_per_doubling_ = foreseen ? kQuickDoubling : kSlowDoubling;
   resting_bytes_ = used;
   rest_ticks_ = kRestTicks;
 }

@@ -81,13 +81,16 @@ class StreamClock {
   // Another stream has come for the arena's free memory, and found `used` bytes
   // in use. A stream tends to go idle where it did before, so for a while a
   // free that gets there leaves no tail. Nor does a new stream's last free: it
-  // may be one of many short-lived ones.
+  // may be one of many short-lived ones. Until a stream has been found resting
+  // where it was expected, its tail grows only slowly.
   void NoteWanted(uint64_t used, uint64_t least_tail);
+  void ExpectToBeWanted() { ticks_per_doubling_ = kSlowDoubling; }
 
  private:
   static constexpr size_t kMaxLoggedFrees = 1024;
   static constexpr uint64_t kRestTicks = 64;
-  static constexpr uint64_t kTicksPerDoubling = 64;
+  static constexpr uint64_t kQuickDoubling = 64;
+  static constexpr uint64_t kSlowDoubling = 512;
 
   bool logs_frees_;
   const Reach reach_;
@@ -98,6 +101,7 @@ class StreamClock {
   std::vector<Range> unfenced_;
   uint64_t most_tail_bytes_ = 0;
   uint64_t ticks_ = 0;
+  uint64_t ticks_per_doubling_ = kQuickDoubling;
   std::atomic<uint64_t> key_;
   std::atomic<bool> awaited_{false};
   std::shared_ptr<Stream> stream_;

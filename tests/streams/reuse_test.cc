@@ -140,7 +140,10 @@ TEST_P(EitherInterface, FreesRecycleWhileAnotherStreamIsStalled) {
 }
 
 TEST_P(EitherInterface, ANewStreamWithABusyDeadOnesHandleGetsNoneOfItsMemory) {
-  for (const uint64_t size : {kSmall, kLarge}) {
+  // A real handle is a heap address, which comes back often but not always.
+  int reuses = 0;
+  for (int round = 0; round < 100 && reuses < 4; ++round) {
+    const uint64_t size = reuses % 2 == 0 ? kSmall : kLarge;
     std::optional<Client> client(std::in_place, device_, interface());
     CUstream handle = client->stream().handle;
     const std::array buffers = {client->NewFilled(size),
@@ -151,10 +154,11 @@ TEST_P(EitherInterface, ANewStreamWithABusyDeadOnesHandleGetsNoneOfItsMemory) {
       client->Free(buffer);
     }
     client.emplace(device_, interface());
-    EXPECT_EQ(client->stream().handle, handle);
+    reuses += client->stream().handle == handle ? 1 : 0;
     client->Scribble(size);
   }
   ExpectAllMemoryToReturn();
+  if (reuses < 2) GTEST_SKIP() << "the driver did not reuse a handle";
 }
 
 // The fake reports any call on a destroyed stream.
