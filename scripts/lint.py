@@ -13,6 +13,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 LIBS = ROOT / ".pixi/envs/libs"
 CUDA_INCLUDE = LIBS / "targets/x86_64-linux/include"
+PYTHON_INCLUDE = ROOT / ".pixi/envs/lint/include/python3.12"
 INCLUDE = ROOT / ".cache/include"  # Holds a link "stowage" to the checkout.
 TIDY_PASSES = ROOT / ".cache/clang-tidy"  # One empty file for each set of inputs that passed.
 
@@ -72,7 +73,7 @@ def with_included_headers(file: Path) -> set[Path]:
 
 def tidy_flags(file: Path) -> tuple[str, ...]:
     language = ["-std=c11"] if file.suffix == ".c" else ["-xc++", "-std=c++20"]
-    libraries = [LIBS / "include", CUDA_INCLUDE, CUDA_INCLUDE / "cccl"]
+    libraries = [LIBS / "include", CUDA_INCLUDE, CUDA_INCLUDE / "cccl", PYTHON_INCLUDE]
     if file.is_relative_to(ROOT / "integrations/torch"):
         fetch = [f"{ROOT}/scripts/torch_headers", "2.11.0"]
         libraries.insert(0, Path(subprocess.check_output(fetch, text=True).strip()))
@@ -81,6 +82,7 @@ def tidy_flags(file: Path) -> tuple[str, ...]:
         "--target=x86_64-linux-gnu",
         *language,
         f"-I{INCLUDE}",
+        f"-I{ROOT}/packaging",  # <stowage.h>, as it is installed.
         *(f"-isystem{library}" for library in libraries),
     )
 
@@ -123,7 +125,7 @@ def main() -> int:
     cpp = [file for file in files if is_cpp(file)]
     starlark = [file for file in files if is_starlark(file)]
     shell = [file for file in files if is_shell(file)]
-    python = [file for file in files if file.suffix == ".py"]
+    python = [file for file in files if file.suffix in {".py", ".pyi"}]
 
     if arguments.action == "format":
         results = [

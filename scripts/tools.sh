@@ -53,8 +53,12 @@ python() {
 
 # Skips the package's `bazel` wrapper, which splits quoted arguments. Bazel's helper programs find
 # their libraries by a relative path, which fixes where they must be unpacked.
-bazel() (
-  cd "$root" || exit
-  prefix=$(realpath .pixi/envs/default)
+bazel_in() (
+  cd "$1" && shift || exit
+  prefix=$(realpath "$root/.pixi/envs/default")
   JAVA_HOME=$prefix/lib/jvm exec "$prefix/bin/bazel-real" --output_user_root="$prefix/share/bazel" "$@"
 )
+
+bazel() {
+  bazel_in "$root" "$@"
+}

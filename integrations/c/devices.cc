@@ -46,6 +46,13 @@ absl::StatusOr<CudaDevice*> OpenDevice(int ordinal) {
   return device.get();
 }
 
+CudaDevice* DeviceOf(const MemoryPool* pool) {
+  for (CudaDevice* device : open_devices) {
+    if (device != nullptr && &device->pool() == pool) return device;
+  }
+  return nullptr;
+}
+
 }  // namespace stowage::c
 
 using stowage::CudaDevice;

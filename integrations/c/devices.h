@@ -10,6 +10,9 @@ namespace stowage::c {
 // reach. The device is never destroyed.
 absl::StatusOr<CudaDevice*> OpenDevice(int ordinal);
 
+// The open device that has `pool`, or null.
+CudaDevice* DeviceOf(const MemoryPool* pool);
+
 }  // namespace stowage::c
 
 #endif  // STOWAGE_INTEGRATIONS_C_DEVICES_H_

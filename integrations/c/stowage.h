@@ -226,6 +226,81 @@ stowage_status stowage_pool_trim(stowage_pool* pool);
 stowage_status stowage_pool_set_out_of_memory_handler(
     stowage_pool* pool, stowage_out_of_memory_handler handler, void* user_data);
 
+/* ---- Buffers of every kind ----
+ * Thread-safe, and with no streams to manage: a fill or copy is done when it
+ * returns. The last share of a buffer frees it. */
+
+typedef struct stowage_buffer stowage_buffer;
+struct DLManagedTensor;
+struct DLManagedTensorVersioned;
+
+enum {
+  STOWAGE_KIND_SYSTEM = 0,
+  STOWAGE_KIND_PINNED = 1,
+  STOWAGE_KIND_DEVICE = 2,
+  STOWAGE_KIND_DISK = 3
+};
+
+typedef struct stowage_region {
+  uint64_t address; /* On disk, an offset in the file. */
+  uint64_t size;
+  int kind;   /* A STOWAGE_KIND_ value. */
+  int device; /* On disk, the file's descriptor. */
+  int read_only;
+} stowage_region;
+
+/* These live as long as the process. A disk pool is a file with no name, one
+ * for each directory. */
+stowage_status stowage_system_pool(stowage_pool** pool);
+stowage_status stowage_pinned_pool(int device, stowage_pool** pool);
+stowage_status stowage_disk_pool(const char* directory, stowage_pool** pool);
+
+/* `pool` is one of those three, or a device's. */
+stowage_status stowage_buffer_create(stowage_pool* pool, uint64_t size,
+                                     stowage_buffer** buffer);
+
+/* The start of a file, which is made or lengthened if need be and is kept; or
+ * all of an existing one, read-only. */
+stowage_status stowage_buffer_open(const char* path, uint64_t size,
+                                   stowage_buffer** buffer);
+stowage_status stowage_buffer_open_for_reading(const char* path,
+                                               stowage_buffer** buffer);
+
+/* Takes over a DLPack tensor: the bytes from its lowest element to its highest.
+ * Its producer orders stowage_buffer_stream behind the work that writes it. */
+stowage_status stowage_buffer_adopt(struct DLManagedTensorVersioned* tensor,
+                                    stowage_buffer** buffer);
+stowage_status stowage_buffer_adopt_legacy(struct DLManagedTensor* tensor,
+                                           stowage_buffer** buffer);
+stowage_status stowage_buffer_stream(int device, struct CUstream_st** stream);
+
+/* Further shares: some of the bytes, and a disk buffer as system memory. */
+stowage_status stowage_buffer_slice(const stowage_buffer* buffer,
+                                    uint64_t start, uint64_t bytes,
+                                    stowage_buffer** view);
+stowage_status stowage_buffer_map(const stowage_buffer* buffer,
+                                  stowage_buffer** view);
+
+/* Null is fine. */
+void stowage_buffer_destroy(stowage_buffer* buffer);
+
+stowage_status stowage_buffer_region(const stowage_buffer* buffer,
+                                     stowage_region* region);
+
+/* Call this before other code's GPU work uses the buffer. Device memory is then
+ * ready on `stream`. That work may move to any stream of the buffer's device,
+ * and streams may be destroyed, so the last share waits for the device. */
+stowage_status stowage_buffer_lend(const stowage_buffer* buffer,
+                                   struct CUstream_st* stream);
+
+/* Waits for the device, if the buffer is lent or adopted GPU memory. */
+stowage_status stowage_buffer_wait(const stowage_buffer* buffer);
+
+/* These begin with stowage_buffer_wait. A copy's ends have the same size. */
+stowage_status stowage_buffer_fill(const stowage_buffer* buffer, uint8_t value);
+stowage_status stowage_buffer_copy(const stowage_buffer* to,
+                                   const stowage_buffer* from);
+
 /* ---- Devices and graphs ----
  * Thread-safe. */
 

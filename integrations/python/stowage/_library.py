@@ -1,13 +1,21 @@
-"""The process's one libstowage.so, and a way to call it."""
+"""The process's one libstowage.so, and a way to call it.
+
+To bind one more C function: `_trim = bind("pool_trim", c_void_p)`.
+"""
 
 import ctypes
+import operator
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
-from ._errors import Error, error_for
+# Links the library: the package's copy, unless the process has loaded another already.
+from . import _native  # noqa: F401
+from ._errors import Error, InvalidArgumentError, error_for
 
 _PACKAGE = Path(__file__).parent
+
+library = ctypes.CDLL("libstowage.so")
 
 
 def library_path() -> Path:
@@ -20,9 +28,6 @@ def include_dir() -> Path:
     return _PACKAGE / "include"
 
 
-library = ctypes.CDLL(str(library_path()))
-
-
 class _LastError(ctypes.Structure):
     _fields_ = (
         ("kind", ctypes.c_int),
@@ -32,13 +37,24 @@ class _LastError(ctypes.Structure):
     )
 
 
-library.stowage_last_error.restype = _LastError
+_last_error = ctypes.CFUNCTYPE(_LastError)(("stowage_last_error", library))
 
 
 def last_error() -> Error:
     """This thread's latest failure."""
-    error = library.stowage_last_error()
+    error = _last_error()
     return error_for(error.kind, error.message.decode(errors="replace"))
+
+
+def _checked(parameter: Any, argument: Any) -> Any:
+    """Refuses what ctypes would cut short in silence."""
+    if parameter in (ctypes.c_int, ctypes.c_uint8, ctypes.c_uint64):
+        argument = operator.index(argument)
+        if parameter(argument).value != argument:
+            raise InvalidArgumentError(f"{argument} is out of range")
+    elif parameter is ctypes.c_char_p and argument is not None and b"\0" in argument:
+        raise InvalidArgumentError(f"{argument!r} has a null character")
+    return argument
 
 
 def bind(name: str, *parameters: Any) -> Callable[..., None]:
@@ -46,7 +62,55 @@ def bind(name: str, *parameters: Any) -> Callable[..., None]:
     function = ctypes.CFUNCTYPE(ctypes.c_int, *parameters)((f"stowage_{name}", library))
 
     def call(*arguments: object) -> None:
-        if function(*arguments) != 0:
+        if function(*map(_checked, parameters, arguments)) != 0:
             raise last_error()
+
+    return call
+
+
+def bind_result(name: str, *parameters: Any, result: Any) -> Callable[..., Any]:
+    """As `bind`, for a function whose last parameter points to a `result`, which is returned."""
+    function = bind(name, *parameters, ctypes.POINTER(result))
+
+    def call(*arguments: object) -> Any:
+        output = result()
+        function(*arguments, output)
+        return output if isinstance(output, ctypes.Structure) else output.value
+
+    return call
+
+
+class Handle:
+    """Owns a C object, and stands for it in calls. Copies of its holder share it."""
+
+    __slots__ = ("_as_parameter_", "_destroy")
+
+    def __init__(self, address: int, destroy: Callable[[int], None]) -> None:
+        self._as_parameter_ = address
+        self._destroy = destroy
+
+    def __del__(self) -> None:
+        self._destroy(self._as_parameter_)
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a Stowage object cannot be pickled or deep-copied")
+
+
+def bind_destroy(name: str) -> Callable[[int], None]:
+    """A C function that takes one object and returns nothing."""
+    return ctypes.CFUNCTYPE(None, ctypes.c_void_p)((f"stowage_{name}", library))
+
+
+def bind_text(name: str, *parameters: Any) -> Callable[..., str]:
+    """As `bind_result`, for a `char**`."""
+    function = bind_result(name, *parameters, result=ctypes.c_void_p)
+    free = bind_destroy("text_free")
+
+    def call(*arguments: object) -> str:
+        text = function(*arguments)
+        try:
+            return ctypes.string_at(text).decode()
+        finally:
+            free(text)
 
     return call

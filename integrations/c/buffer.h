@@ -1,0 +1,20 @@
+#ifndef STOWAGE_INTEGRATIONS_C_BUFFER_H_
+#define STOWAGE_INTEGRATIONS_C_BUFFER_H_
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "stowage/integrations/c/stowage.h"
+#include "stowage/runtime/buffer/buffer.h"
+
+struct stowage_buffer {
+  stowage::Buffer share;
+};
+
+namespace stowage::c {
+
+// Gives `result` to the C caller.
+absl::Status Deliver(absl::StatusOr<Buffer> result, stowage_buffer** out);
+
+}  // namespace stowage::c
+
+#endif  // STOWAGE_INTEGRATIONS_C_BUFFER_H_

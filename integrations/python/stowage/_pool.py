@@ -1,0 +1,142 @@
+"""Pools: their buffers, figures, limits, scopes and recordings."""
+
+import contextlib
+import ctypes
+import dataclasses
+import os
+from collections.abc import Iterator
+from ctypes import c_char_p, c_int, c_uint64, c_void_p
+from typing import NoReturn
+
+from . import _share
+from ._buffer import Buffer, as_buffer
+from ._layout import Layout, Shape
+from ._library import bind, bind_result
+from ._scope import MetricsSink, Scope
+from ._snapshot import Snapshot
+
+
+@dataclasses.dataclass(frozen=True)
+class Statistics:
+    """A pool's figures at one moment."""
+
+    live_bytes: int
+    """Requested, and not freed."""
+    pending_bytes: int
+    """Freed, but waiting for a stream or a graph."""
+    padding_bytes: int
+    """What rounding adds to those two."""
+    held_bytes: int
+    """Taken from the driver or the operating system."""
+    peak_live_bytes: int
+    peak_held_bytes: int
+    allocations: int
+    remaps: int
+    driver_calls: int
+
+
+_FIGURES = [field.name for field in dataclasses.fields(Statistics)]
+
+
+class _CStatistics(ctypes.Structure):
+    _fields_ = tuple((name, c_uint64) for name in _FIGURES)
+
+
+_NO_LIMIT = 2**64 - 1
+
+_device_count = bind_result("device_count", result=c_int)
+_statistics = bind_result("pool_statistics", c_void_p, result=_CStatistics)
+_reset_peaks = bind("pool_reset_peaks", c_void_p)
+_limit = bind_result("pool_limit", c_void_p, result=c_uint64)
+_set_limit = bind("pool_set_limit", c_void_p, c_uint64)
+_preallocate = bind("pool_preallocate", c_void_p, c_uint64)
+_trim = bind("pool_trim", c_void_p)
+_start_recording = bind("pool_start_recording", c_void_p, c_char_p)
+_stop_recording = bind("pool_stop_recording", c_void_p)
+
+
+@dataclasses.dataclass(frozen=True)
+class Pool:
+    """The memory of one kind that the whole process shares. Thread-safe."""
+
+    _handle: int
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a pool belongs to its process, and cannot be pickled or copied")
+
+    def empty(self, shape: Shape, dtype: object = "uint8") -> Buffer:
+        """A buffer with undefined contents. `dtype` is a name, or NumPy's or PyTorch's type."""
+        layout = Layout.dense(shape, dtype)
+        return Buffer(_share.Share.create(self._handle, layout.nbytes), layout)
+
+    def copy_of(self, source: object) -> Buffer:
+        """A buffer with the shape, type and contents of a contiguous tensor, or of bytes."""
+        source = as_buffer(source)
+        buffer = self.empty(source.shape, source.dtype)
+        buffer.copy_from(source)
+        return buffer
+
+    def statistics(self) -> Statistics:
+        figures = _statistics(self._handle)
+        return Statistics(*(getattr(figures, name) for name in _FIGURES))
+
+    def reset_peaks(self) -> None:
+        """Sets the peaks to the current figures."""
+        _reset_peaks(self._handle)
+
+    def limit(self) -> int | None:
+        size = _limit(self._handle)
+        return None if size == _NO_LIMIT else size
+
+    def set_limit(self, size: int | None) -> None:
+        """Caps the held bytes, or lifts the cap. Fails if more than `size` bytes are in use."""
+        _set_limit(self._handle, _NO_LIMIT if size is None else size)
+
+    def preallocate(self, size: int) -> None:
+        """Grows the pool until it holds at least `size` bytes."""
+        _preallocate(self._handle, size)
+
+    def trim(self) -> None:
+        """Waits for the device, then gives back every page that no buffer uses."""
+        _trim(self._handle)
+
+    def scope(self, name: str, sink: MetricsSink | None = None) -> Scope:
+        """For `with`: measures the pool, and labels the buffers that this thread takes from it."""
+        return Scope(c_void_p(self._handle), name, sink)
+
+    def snapshot(self) -> Snapshot:
+        return Snapshot(self._handle)
+
+    @contextlib.contextmanager
+    def record(self, path: str | os.PathLike[str]) -> Iterator[None]:
+        """For `with`: logs allocations and frees for `stowage replay`, replacing the file."""
+        _start_recording(self._handle, os.fsencode(path))
+        try:
+            yield
+        finally:
+            _stop_recording(self._handle)
+
+
+def device_count() -> int:
+    """Raises UnavailableError on a machine with no driver or no GPU."""
+    return _device_count()
+
+
+def device_pool(device: int = 0) -> Pool:
+    """The pool behind a GPU's buffers, and behind PyTorch and CuPy once they are installed."""
+    return Pool(_share.device_pool(device))
+
+
+def pinned_pool(device: int = 0) -> Pool:
+    """Page-locked host memory, near a GPU."""
+    return Pool(_share.pinned_pool(device))
+
+
+def system_pool() -> Pool:
+    """Ordinary host memory. Needs no GPU."""
+    return Pool(_share.system_pool())
+
+
+def disk_pool(directory: str | os.PathLike[str]) -> Pool:
+    """A scratch file in `directory`. It has no name, so nothing is left when the process ends."""
+    return Pool(_share.disk_pool(os.fsencode(directory)))
