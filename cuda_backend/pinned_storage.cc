@@ -101,7 +101,7 @@ absl::Status PinnedStorage::Flush() {
 
 // Frees the cooling buffers at once if the stream has nothing left to do. An
 // event would take some microseconds to pass, while the pool grew.
-void PinnedStorage::CatchUp() {
+[[gnu::noinline]] void PinnedStorage::CatchUp() {
   Arena& arena = *ledger().arena();
   const BiasedLock::Guard guard(arena.lock());
   if (!guard.held() || (arena.cooling().empty() && !arena.clock().awaited())) {

@@ -249,13 +249,14 @@ template <typename Guard, typename IsCapturing>
   }
 }
 
-inline size_t Ledger::FlushToCool() {
-  const BiasedLock::Guard guard(arena_->lock());
+[[gnu::always_inline]] inline size_t Ledger::FlushToCool() {
+  Arena& arena = *arena_;
+  const BiasedLock::Guard guard(arena.lock());
   if (!guard.held()) return 0;
   for (const PendingFree& free : pending_) ReleaseOrCool(free);
   pending_.clear();
   heaped_ = 0;
-  return arena_->cooling().size();
+  return arena.cooling().size();
 }
 
 inline absl::Status Ledger::Upkeep() {
