@@ -185,7 +185,8 @@ absl::StatusOr<Race> DiskToDevice() {
 
 bool failed = false;
 
-void Add(const std::string& name, std::function<absl::StatusOr<Race>()> run) {
+void Add(const std::string& name,
+         const std::function<absl::StatusOr<Race>()>& run) {
   benchmark::RegisterBenchmark(
       name,
       [run](benchmark::State& state) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <mutex>
 #include <string>
+#include <tuple>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
@@ -19,7 +20,9 @@ struct Buffer::Whole {
   ~Whole() {
     for (; !registrations.empty(); registrations.pop_back()) {
       // A forked child would end what its parent still relies on.
-      if (process.inherited()) (void)registrations.back().second.release();
+      if (process.inherited()) {
+        std::ignore = registrations.back().second.release();
+      }
     }
   }
 

@@ -193,9 +193,11 @@ struct Producer {
   DLManagedTensorVersioned managed{
       .version = {1, 1},
       .manager_ctx = &log,
-      .deleter = [](DLManagedTensorVersioned* self) {
-        static_cast<Log*>(self->manager_ctx)->emplace_back("deleted");
-      }};
+      .deleter =
+          [](DLManagedTensorVersioned* self) {
+            static_cast<Log*>(self->manager_ctx)->emplace_back("deleted");
+          },
+      .dl_tensor = {.device = {kDLCPU, 0}}};
 };
 
 TEST(ForeignTensorTest, CoversEveryElementAndIsDeletedAfterItsRegistration) {
