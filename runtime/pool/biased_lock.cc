@@ -5,6 +5,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <deque>
 #include <thread>
 #include <utility>
 
@@ -59,7 +60,7 @@ class ThreadRegistry {
 
   ThreadRecord* Take() {
     const std::lock_guard lock(mutex_);
-    ThreadRecord* record = spare_ != nullptr ? spare_ : new ThreadRecord;
+    ThreadRecord* record = spare_ != nullptr ? spare_ : &records_.emplace_back();
     spare_ = record->next_spare;
     record->serial = ++threads_;
     return record;
@@ -74,6 +75,8 @@ class ThreadRegistry {
 
   static inline constinit std::mutex mutex_;
   pthread_key_t exit_key_{};
+  // Owns them, so that those which a forked child abandons are no leak.
+  std::deque<ThreadRecord> records_;
   ThreadRecord* spare_ = nullptr;
   uint64_t threads_ = 0;
 };
