@@ -294,6 +294,8 @@ void Embedder::SetHandler(int device, bool frees) {
              buffer->device() == device;
     });
     if (found == buffers_.end()) return false;
+    // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): erased
+    // below.
     const BufferPtr buffer = *found;
     UseHandle(*buffer->owner, *buffer, {});
     Dealloc(*buffer->owner, *buffer);

@@ -16,7 +16,11 @@
 namespace stowage::model {
 namespace {
 
+#ifdef NDEBUG
 int64_t operations = 500'000;
+#else
+int64_t operations = 100'000;  // The sanitizers are many times slower.
+#endif
 uint64_t first_seed = 0;
 
 // Short programs find most faults, but only long ones wear a pool in.
@@ -30,7 +34,7 @@ TEST(ModelTest, OneThread) {
   for (; done < operations; ++seed) {
     const Program program = RandomProgram(seed, LengthFor(seed));
     if (const std::string fault = FaultOf(program); !fault.empty()) {
-      std::cout << "seed " << seed << ": " << fault << std::endl;
+      std::cout << "seed " << seed << ": " << fault << '\n' << std::flush;
       FAIL() << ShrinkAndDescribe(program);
     }
     done += std::ssize(program.operations);
@@ -43,7 +47,7 @@ TEST(ModelTest, FourThreads) {
   constexpr int kThreads = 4;
   constexpr int kLength = 2000;
   uint64_t seed = first_seed;
-  for (int64_t done = 0; done < operations / 5; done += kThreads * kLength) {
+  for (int64_t done = 0; done < operations / 2; done += kThreads * kLength) {
     std::vector<Program> programs;
     while (programs.size() < kThreads) {
       Program program = RandomProgram(seed++, kLength);
@@ -61,7 +65,7 @@ int main(int argc, char** argv) {
   ::testing::InitGoogleTest(&argc, argv);
   CLI::App app("Runs random programs against a shadow model.");
   app.add_option("--operations", stowage::model::operations,
-                 "On one thread; a fifth as many more run on four")
+                 "On one thread; half as many more run on four")
       ->check(CLI::PositiveNumber)
       ->capture_default_str();
   app.add_option("--seed", stowage::model::first_seed, "Of the first program")

@@ -175,5 +175,59 @@ TEST(Regression, WriterIsStillAwaitedAfterOnlyAGraphHasWaitedForIt) {
                   {kCheck, 0}}});
 }
 
+TEST(Regression, OwnerStillWaitsAfterOnlyItsGraphHasWaited) {
+  ExpectNoFault({Memory::kVirtual,
+                 256,
+                 0,
+                 {{kStall, 1, 0, 1},
+                  {kAlloc, 0, 0, 4096},
+                  {kWrite, 1, 0, 4},
+                  {kBeginCapture, 0},
+                  {kCheck, 0},
+                  {kEndCapture},
+                  {kCheck, 0}}});
+}
+
+TEST(Regression, DrainDoesNotStandForABorrowersCapturedWork) {
+  ExpectNoFault({Memory::kVirtual,
+                 256,
+                 0,
+                 {{kBeginCapture, 0},
+                  {kForkCapture, 1},
+                  {kAlloc, 0, 0, 4096},
+                  {kWrite, 1, 0, 4},
+                  {kTrim},
+                  {kCheck, 0},
+                  {kEndCapture},
+                  {kReplay, 0}}});
+}
+
+TEST(Regression, PressedStreamCannotWaitForADrain) {
+  ExpectNoFault({Memory::kVirtual,
+                 32,
+                 0,
+                 {{kStall, 0, 0, 1},
+                  {kAlloc, 0, 0, 20 << 20},
+                  {kFree, 0},
+                  {kBeginCapture, 0},
+                  {kReopenStorage, 0},
+                  {kEndCapture},
+                  {kAlloc, 1, 0, 20 << 20}}});
+}
+
+TEST(Regression, OneBranchsBufferIsNotATemporaryOfAnother) {
+  ExpectNoFault({Memory::kVirtual,
+                 256,
+                 0,
+                 {{kBeginCapture, 0},
+                  {kForkCapture, 1},
+                  {kMalloc, 1, 0, 256},
+                  {kMalloc, 0, 0, 4096},
+                  {kFree, 1, 0, 15},
+                  {kMalloc, 0, 0, 4096},
+                  {kEndCapture},
+                  {kReplay, 0}}});
+}
+
 }  // namespace
 }  // namespace stowage::model

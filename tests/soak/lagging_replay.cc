@@ -78,7 +78,7 @@ class LaggingReplay : public SoakTest,
                      "up to %d streams busy at once\n",
                      outcome.held_over_live, outcome.stream_waits,
                      outcome.host_waits, outcome.most_busy_streams)
-              << statistics << std::endl;
+              << statistics << '\n';
     return outcome;
   }
 

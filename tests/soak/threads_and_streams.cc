@@ -105,7 +105,8 @@ class Worker {
 
   bool TryAllocate(uint64_t size) {
     Buffer buffer{.owner = this, .size = size};
-    if ((crew_.live_bytes += size) > kLiveBudget || !Place(buffer)) {
+    if (crew_.live_bytes.fetch_add(size) + size > kLiveBudget ||
+        !Place(buffer)) {
       crew_.live_bytes -= size;
       return false;
     }
@@ -247,6 +248,7 @@ TEST_F(SoakTest, ThreadsShareATightLimitWithoutAWrongByte) {
   }
   {
     std::vector<std::jthread> threads;
+    threads.reserve(kThreads);
     for (Worker& worker : crew.workers) {
       threads.emplace_back(&Worker::Run, &worker);
     }
@@ -263,7 +265,7 @@ TEST_F(SoakTest, ThreadsShareATightLimitWithoutAWrongByte) {
                    CallCount(DriverCall::kStreamWaitEvent) - stream_waits,
                    HostWaitCount() - host_waits, crew.refusals.load(),
                    FormatBytes(kLimit))
-            << statistics << std::endl;
+            << statistics << '\n';
   EXPECT_EQ(wrong_bytes, 0);
   EXPECT_EQ(statistics.live_bytes, 0);
   EXPECT_LE(crew.refusals.load(), statistics.allocations / 100);
