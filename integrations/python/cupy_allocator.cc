@@ -67,13 +67,22 @@ void Free(PyObject* self) {
   Py_DECREF(allocation_type);
 }
 
+// One GPU leaves no doubt, which saves a call into CuPy and the CUDA runtime.
+Reference CurrentDevice(PyObject* get_device) {
+  static const bool one_gpu = [] {
+    int count = 0;
+    return stowage_device_count(&count) == STOWAGE_OK && count == 1;
+  }();
+  return Reference(one_gpu ? Py_NewRef(zero) : PyObject_CallNoArgs(get_device));
+}
+
 PyObject* Allocate(PyObject* hooks, PyObject* argument) {
   const auto hook = [&](Hook which) { return PyTuple_GetItem(hooks, which); };
   const Reference size(PyNumber_Index(argument));
   if (size == nullptr) return nullptr;
   const size_t bytes = PyLong_AsSize_t(size.get());
   if (PyErr_Occurred() != nullptr) return nullptr;
-  const Reference device(PyObject_CallNoArgs(hook(kGetDevice)));
+  const Reference device = CurrentDevice(hook(kGetDevice));
   if (device == nullptr) return nullptr;
   Reference stream = Call(hook(kGetStream), device.get());
   if (stream == nullptr) return nullptr;
