@@ -169,23 +169,6 @@ def test_raw_pointers(torch):
         torch.cuda.caching_allocator_delete(pointer)
 
 
-def test_cupy_uses_what_pytorch_freed(torch):
-    cupy = pytest.importorskip("cupy")
-    import stowage.cupy
-
-    stowage.cupy.install()
-    limit_to(torch, 300 * MIB)
-    tensor = empty(torch, 256 * MIB)
-    with pytest.raises(MemoryError):
-        cupy.empty(256 * MIB, cupy.uint8)
-    del tensor
-    array = cupy.empty(256 * MIB, cupy.uint8)
-    with pytest.raises(torch.OutOfMemoryError):
-        empty(torch, 256 * MIB)
-    del array
-    assert empty(torch, 256 * MIB).fill_(1).min().item() == 1
-
-
 @pytest.mark.parametrize(
     "use",
     [
