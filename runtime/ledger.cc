@@ -73,7 +73,7 @@ StorageHandle Ledger::Adopt(std::shared_ptr<Lease> lease) {
   allocation.tag = kLeased;
   const BiasedLock::Guard guard(arena_->lock());
   const StorageId id = Issue(allocation);
-  leases_.emplace(id.value, std::move(lease));
+  leases_[id.value] = std::move(lease);
   return {id, 0, allocation.size};
 }
 
