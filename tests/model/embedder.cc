@@ -294,9 +294,7 @@ void Embedder::SetHandler(int device, bool frees) {
              buffer->device() == device;
     });
     if (found == buffers_.end()) return false;
-    // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): erased
-    // below.
-    const BufferPtr buffer = *found;
+    const BufferPtr buffer = *found;  // NOLINT: Forget erases the original.
     UseHandle(*buffer->owner, *buffer, {});
     Dealloc(*buffer->owner, *buffer);
     Flush(*buffer->owner);
