@@ -16,7 +16,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -111,6 +111,8 @@ def run(plan: dict[str, list[str]], options: argparse.Namespace, results: Result
             for family, build in BUILDERS.items()
             if family in families.values()
         }
+        # A compiler at work would slow whichever allocator is timed beside it.
+        wait(builds.values())
         for allocator, cases in plan.items():
             library = options.library
             if build := builds.get(families[allocator]):

@@ -217,6 +217,12 @@ absl::Status Pool::TrimLocked(std::unique_lock<std::mutex>& lock) {
   Reclaim(nullptr, Effort::kCalm);
   seen_peak_ = peak_.peak();
   demand_ = peak_.live();
+  // What the streams did before a trim says little about the job after it.
+  for (const Member& member : members_) {
+    const std::lock_guard arena_lock(member.arena->lock());
+    LimitTail(*member.arena);
+    if (members_.size() > 1) member.arena->clock().ExpectToBeWanted();
+  }
   return ReleaseSettled();
 }
 
