@@ -44,9 +44,10 @@ void SharedBuffer::BeginUse(const std::shared_ptr<Arena>& user,
 
 void SharedBuffer::EndUse(const Arena& user, FencePtr fence) {
   const std::lock_guard lock(mutex_);
-  for (Use& use : uses_) {
-    if (use.user.get() == &user) use.fence = fence;
-  }
+  const auto use = std::find_if(uses_.begin(), uses_.end(), [&](const Use& u) {
+    return u.user.get() == &user;
+  });
+  if (use != uses_.end()) use->fence = std::move(fence);
   // Its work may have come after a later Get's wait for it.
   if (last_user_ != &user) last_user_ = nullptr;
 }

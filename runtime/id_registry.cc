@@ -26,7 +26,7 @@ Registry& TheRegistry() {
 StorageId ClaimIdBlock(std::weak_ptr<Ledger> owner) {
   Registry& registry = TheRegistry();
   const std::lock_guard lock(registry.mutex);
-  registry.owners.emplace(++registry.last_block, std::move(owner));
+  registry.owners[++registry.last_block] = std::move(owner);
   return {registry.last_block * kIdsPerBlock};
 }
 

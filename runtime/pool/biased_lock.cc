@@ -60,7 +60,8 @@ class ThreadRegistry {
 
   ThreadRecord* Take() {
     const std::lock_guard lock(mutex_);
-    ThreadRecord* record = spare_ != nullptr ? spare_ : &records_.emplace_back();
+    ThreadRecord* record =
+        spare_ != nullptr ? spare_ : &records_.emplace_back();
     spare_ = record->next_spare;
     record->serial = ++threads_;
     return record;
