@@ -80,7 +80,8 @@ class CudaStorage final : public Storage {
 
   bool MayBeCapturing() const;
 
-  // The ordinary cases, on a thread that does not own the arena's lock yet.
+  // The ordinary cases, on a thread that does not own the arena's lock yet, and
+  // the Get of an older buffer.
   absl::StatusOr<StorageHandle> AllocAsGuest(uint64_t size);
   absl::StatusOr<StorageResource> GetAsGuest(const StorageHandle& handle);
   absl::Status DeallocAsGuest(StorageId id);

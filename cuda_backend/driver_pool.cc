@@ -198,21 +198,18 @@ void DriverPool::MarkFrees(Arena& arena) {
   if (!arena.clock().Tick().ok()) return;
   const std::lock_guard lock(marks_mutex_);
   marks_[arena.clock().key()] = arena.clock().last_fence();
-  if (marks_.size() > prune_at_) {
-    absl::erase_if(marks_,
-                   [](const auto& mark) { return mark.second->Passed(); });
-    prune_at_ = 2 * marks_.size() + 64;
-  }
+  if (marks_.size() > prune_at_) ObserveMarks();
 }
 
+// Needs marks_mutex_. A query alone does not count as having seen the event.
 void DriverPool::ObserveMarks() {
-  const std::lock_guard lock(marks_mutex_);
   absl::erase_if(marks_, [this](const auto& mark) {
     CUevent event = static_cast<CudaEvent*>(mark.second->event())->handle();
     return mark.second->Passed() && Run("cuEventSynchronize", [&] {
                                       return driver_.EventSynchronize(event);
                                     }).ok();
   });
+  prune_at_ = 2 * marks_.size() + kFewMarks;
 }
 
 void DriverPool::PrepareForTrim(Arena& arena) {
@@ -220,7 +217,10 @@ void DriverPool::PrepareForTrim(Arena& arena) {
 }
 
 absl::Status DriverPool::ReleaseSettled() {
-  ObserveMarks();
+  {
+    const std::lock_guard lock(marks_mutex_);
+    ObserveMarks();
+  }
   STOWAGE_RETURN_IF_ERROR(SynchronizeOwnStream());
   ++calls_;
   return Run("cuMemPoolTrimTo",

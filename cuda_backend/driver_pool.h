@@ -73,7 +73,8 @@ class DriverPool final : public Pool {
   std::mutex marks_mutex_;
   // By the key of the stream.
   absl::flat_hash_map<uint64_t, FencePtr> marks_;
-  size_t prune_at_ = 0;
+  static constexpr size_t kFewMarks = 64;
+  size_t prune_at_ = kFewMarks;
 
   // The driver's pointer, for buffers that alignment moved away from it.
   std::mutex shifted_mutex_;

@@ -36,9 +36,13 @@ class BufferTable {
 
   // Null if there is none. Good until the table changes.
   Allocation* Find(uint64_t key) {
+    Allocation* recent = FindRecent(key);
+    return ABSL_PREDICT_TRUE(recent != nullptr) ? recent : FindOlder(key);
+  }
+  // The same, but blind to the buffers in the hash map.
+  Allocation* FindRecent(uint64_t key) {
     Recent& recent = PlaceOf(key);
-    if (ABSL_PREDICT_TRUE(Holds(recent, key))) return &recent.allocation;
-    return FindOlder(key);
+    return Holds(recent, key) ? &recent.allocation : nullptr;
   }
 
   // Removes the buffer if there is one and `take(allocation)` returns true.

@@ -6,10 +6,12 @@
 
 #include <cstdint>
 #include <memory>
+#include <type_traits>
 #include <vector>
 
 #include "absl/base/optimization.h"
 #include "absl/container/flat_hash_map.h"
+#include "absl/container/inlined_vector.h"
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
@@ -138,7 +140,7 @@ class Ledger : public std::enable_shared_from_this<Ledger> {
   uint64_t next_id_ = 0;
   uint64_t next_generation_ = 0;
   // Past kBindingRingSize entries, a heap with the oldest binding on top.
-  std::vector<PendingFree> pending_;
+  absl::InlinedVector<PendingFree, 16> pending_;
   // How many of them are in heap order.
   size_t heaped_ = 0;
   BufferTable<0> buffers_;
@@ -181,7 +183,10 @@ template <typename Guard>
                                                   StorageResource& resource) {
   const Guard guard(arena_->lock());
   if (!guard.held()) return false;
-  Allocation* allocation = buffers_.Find(handle.id.value);
+  // The owner's way calls nothing, and so has no registers to save.
+  Allocation* allocation = std::is_same_v<Guard, BiasedLock::OwnerGuard>
+                               ? buffers_.FindRecent(handle.id.value)
+                               : buffers_.Find(handle.id.value);
   if (ABSL_PREDICT_FALSE(
           allocation == nullptr || (allocation->tag & kLent) != 0 ||
           !RangeFits(handle.offset, handle.size, allocation->size))) {

@@ -46,7 +46,9 @@ constexpr uint64_t IslandBudget(uint64_t demand) {
 
 // How much a small heap of `size` bytes takes at a time.
 constexpr uint64_t SmallHeapStep(uint64_t size) {
-  return std::clamp(RoundDown(size / 16, kGranule), kGranule, kCommonPageSize);
+  const uint64_t step =
+      std::max(std::min(size / 16, kCommonPageSize), size / 128);
+  return std::clamp(RoundDown(step, kGranule), kGranule, kMaxPageSize);
 }
 
 }  // namespace stowage
