@@ -138,7 +138,7 @@ void Embedder::Apply(const Operation& operation) {
     case kTrim:
     case kCheckFigures:
       machine_.pools[queue->stream.device].Apply(operation,
-                                                 queue->unflushed_bytes);
+                                                 queue->unflushed.bytes);
       break;
     case kSetHandler:
       if (!machine_.has_threads)

@@ -48,7 +48,14 @@ struct Queue {
   // No fewer than the storage has had.
   uint64_t bindings = 0;
   uint64_t flushes = 0;
-  uint64_t unflushed_bytes = 0;
+  struct {
+    // Past a ring's worth of frees, any of them may have been released.
+    void Add(uint64_t size) {
+      bytes = ++frees > kBindingRingSize ? 0 : bytes + size;
+    }
+    uint64_t frees = 0;
+    uint64_t bytes = 0;
+  } unflushed;
 };
 using QueuePtr = std::shared_ptr<Queue>;
 

@@ -58,7 +58,7 @@ bool Embedder::UseHandle(Queue& queue, Buffer& buffer, const Access& access) {
     if (queue.capturing && buffer.maker == nullptr) buffer.read_only = true;
     queue.bindings += 2;
     ++queue.flushes;
-    queue.unflushed_bytes = 0;
+    queue.unflushed = {};
     return Resolved(
         queue, Call([&] {
           return stowage::Launch(
@@ -109,13 +109,13 @@ void Embedder::Launch(Queue& queue, Buffer& buffer, CUdeviceptr address,
 void Embedder::Dealloc(Queue& through, const Buffer& buffer) {
   last_freed_ = buffer.handle->id;
   EXPECT_OK(Call([&] { return through.storage->Dealloc(last_freed_); }));
-  buffer.owner->unflushed_bytes += buffer.size;
+  buffer.owner->unflushed.Add(buffer.size);
 }
 
 void Embedder::Flush(Queue& queue) {
   EXPECT_OK(Call([&] { return queue.storage->Flush(); }));
   ++queue.flushes;
-  queue.unflushed_bytes = 0;
+  queue.unflushed = {};
 }
 
 void Embedder::Resolve(Queue& queue, const BufferPtr& buffer) {
@@ -170,8 +170,8 @@ void Embedder::Churn(Queue& queue, uint32_t manner) {
     }
     EXPECT_OK(Call([&] { return queue.storage->Dealloc(handle.id); }));
     pool.Freed(kSize);
+    queue.unflushed.Add(kSize);
   }
-  queue.unflushed_bytes = 0;
 }
 
 void Embedder::Misuse(Queue& queue, const BufferPtr& buffer, uint32_t manner) {
@@ -217,7 +217,7 @@ void Embedder::CloseStorage(const QueuePtr& queue) {
     Forget(buffer);
   }
   queue->kept.clear();
-  queue->unflushed_bytes = 0;
+  queue->unflushed = {};
   queue->storage = nullptr;
 }
 
