@@ -3,9 +3,12 @@
 
 #include <cstdint>
 
+#include "absl/status/status.h"
 #include "absl/status/statusor.h"
 
 namespace stowage {
+
+class Context;
 
 // A whole GPU as the driver sees it: every process, context and library counts.
 struct DeviceMemory {
@@ -17,6 +20,10 @@ struct DeviceMemory {
 // Thread-safe, needs no current context and harms no capture. Fails as
 // Context::Get does.
 absl::StatusOr<DeviceMemory> QueryDeviceMemory(int device);
+
+// Fills memory that no work is using with zeros, and waits for that alone.
+// Thread-safe, needs no current context and harms no capture.
+absl::Status ZeroNow(const Context& context, uint64_t address, uint64_t size);
 
 }  // namespace stowage
 

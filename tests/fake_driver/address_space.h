@@ -43,6 +43,7 @@ struct Allocation {
   Card* const card;
   const uint64_t size;
   Contents contents;
+  CUmemAllocationProp properties = {};  // Of one from cuMemCreate.
 };
 
 struct MemoryPool;

@@ -1,5 +1,8 @@
 #include "stowage/tests/fake_driver/contents.h"
 
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <cstdint>
 #include <iterator>
@@ -8,8 +11,36 @@
 #include <vector>
 
 #include "stowage/tests/fake_driver/pattern.h"
+#include "stowage/tests/fake_driver/violations.h"
 
 namespace stowage::fake {
+namespace {
+
+void WriteFile(int file, uint64_t offset, uint64_t size, const Bytes& bytes) {
+  const auto at = static_cast<off_t>(offset);
+  const auto length = static_cast<off_t>(size);
+  if (bytes.IsZeros() &&
+      fallocate(file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, at, length) ==
+          0) {
+    return;
+  }
+  std::vector<uint8_t> data(size);
+  bytes.CopyTo(data.data(), size);
+  if (pwrite(file, data.data(), size, at) != length) {
+    RecordViolation("the file behind exported memory could not be written");
+  }
+}
+
+Bytes ReadFile(int file, uint64_t offset, uint64_t size) {
+  std::vector<uint8_t> data(size);
+  if (pread(file, data.data(), size, static_cast<off_t>(offset)) !=
+      std::ssize(data)) {
+    RecordViolation("the file behind exported memory could not be read");
+  }
+  return Bytes::CopyOf(data.data(), size);
+}
+
+}  // namespace
 
 Bytes Bytes::Pattern(uint64_t position) {
   return Bytes(Kind::kPattern).Skip(position);
@@ -59,8 +90,20 @@ uint64_t Bytes::CountDifferent(const Bytes& other, uint64_t size) const {
 
 Contents::Contents() { runs_.emplace(0, Bytes::Repeating(0xDEADBEEF)); }
 
+Contents::~Contents() {
+  if (file_ >= 0) close(file_);
+}
+
+void Contents::MoveToFile(int file, uint64_t size) {
+  Read(0, size, [&](uint64_t at, uint64_t length, const Bytes& bytes) {
+    WriteFile(file, at, length, bytes);
+  });
+  UseFile(file);
+}
+
 void Contents::Write(uint64_t offset, uint64_t size, const Bytes& bytes) {
   if (size == 0) return;
+  if (file_ >= 0) return WriteFile(file_, offset, size, bytes);
   const uint64_t end = offset + size;
   const auto past = runs_.upper_bound(end);
   const auto& [last_start, last_bytes] = *std::prev(past);
@@ -71,6 +114,7 @@ void Contents::Write(uint64_t offset, uint64_t size, const Bytes& bytes) {
 }
 
 void Contents::Read(uint64_t offset, uint64_t size, RunVisitor visit) const {
+  if (file_ >= 0) return visit(0, size, ReadFile(file_, offset, size));
   const uint64_t end = offset + size;
   auto run = std::prev(runs_.upper_bound(offset));
   for (uint64_t at = offset; at < end;) {

@@ -27,6 +27,8 @@ class Bytes {
   // How many of the first `size` bytes differ. Free for equal recipes.
   uint64_t CountDifferent(const Bytes& other, uint64_t size) const;
 
+  bool IsZeros() const { return kind_ == Kind::kRepeating && word_ == 0; }
+
   bool operator==(const Bytes&) const = default;
 
  private:
@@ -50,6 +52,17 @@ using RunVisitor =
 class Contents {
  public:
   Contents();
+  ~Contents();
+  Contents(const Contents&) = delete;
+  Contents& operator=(const Contents&) = delete;
+
+  // From now on the bytes are those of the file, which other processes may have
+  // too. Takes over the descriptor.
+  void UseFile(int file) { file_ = file; }
+  // The same for a file of zeros, which first gets the `size` bytes so far.
+  void MoveToFile(int file, uint64_t size);
+  // -1 if there is none.
+  int file() const { return file_; }
 
   void Write(uint64_t offset, uint64_t size, const Bytes& bytes);
   void Read(uint64_t offset, uint64_t size, RunVisitor visit) const;
@@ -57,6 +70,7 @@ class Contents {
  private:
   // By first offset; a run ends where the next begins. Offset 0 is always here.
   absl::btree_map<uint64_t, Bytes> runs_;
+  int file_ = -1;
 };
 
 }  // namespace stowage::fake

@@ -98,11 +98,17 @@ CUresult calls::DeviceGetName(char* name, int capacity, CUdevice device) {
   return CheckDevice(device);
 }
 
+CUresult calls::DeviceGetUuid(CUuuid* uuid, CUdevice device) {
+  absl::SNPrintF(uuid->bytes, sizeof(uuid->bytes), "fake device %03d", device);
+  return CheckDevice(device);
+}
+
 CUresult calls::DeviceGetAttribute(int* value, CUdevice_attribute attribute,
                                    CUdevice device) {
   switch (attribute) {
     case CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED:
     case CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED:
+    case CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED:
     case CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING:
       *value = 1;
       break;

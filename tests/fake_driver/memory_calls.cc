@@ -91,7 +91,9 @@ CUresult calls::MemCreate(CUmemGenericAllocationHandle* handle, size_t size,
   if (!IsWholeGranules(size) || flags != 0) return CUDA_ERROR_INVALID_VALUE;
   Card& card = state().cards[properties->location.id];
   if (size > card.available()) return CUDA_ERROR_OUT_OF_MEMORY;
-  *handle = state().allocations.Add(std::make_shared<Allocation>(&card, size));
+  const auto allocation = std::make_shared<Allocation>(&card, size);
+  allocation->properties = *properties;
+  *handle = state().allocations.Add(allocation);
   return CUDA_SUCCESS;
 }
 

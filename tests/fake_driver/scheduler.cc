@@ -36,8 +36,9 @@ void Scheduler::Seed(uint64_t seed) {
 }
 
 void Scheduler::Enqueue(const std::shared_ptr<Queue>& queue, Work work,
-                        Point after) {
-  queue->pending.push_back({std::move(after), std::move(work), Now()});
+                        Point after, bool survives_fault) {
+  queue->pending.push_back(
+      {std::move(after), std::move(work), Now(), survives_fault});
   if (queue->sloth == 0) {
     queue->sloth = DrawSloth();
     busy_.push_back(queue);
@@ -103,7 +104,8 @@ bool Scheduler::Advance(Queue& queue, uint64_t count, Attempt attempt) {
     attempt.device = queue.device;
     attempt.queued_at = next.queued_at;
     attempt.earlier = queue.attempts++;
-    if (next.work && !faulted_ && !next.work(attempt)) return false;
+    const bool runs = next.work && (!faulted_ || next.survives_fault);
+    if (runs && !next.work(attempt)) return false;
     queue.pending.pop_front();
     queue.attempts = 0;
     ++queue.completed;

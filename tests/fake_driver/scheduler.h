@@ -44,6 +44,7 @@ struct Queue {
     Point after;
     Work work;  // May be empty.
     uint64_t queued_at;
+    bool survives_fault = false;
   };
 
   int device = 0;
@@ -71,8 +72,8 @@ class Scheduler {
   // A clock that moves each time it is read.
   uint64_t Now() { return ++clock_; }
 
-  void Enqueue(const std::shared_ptr<Queue>& queue, Work work,
-               Point after = {});
+  void Enqueue(const std::shared_ptr<Queue>& queue, Work work, Point after = {},
+               bool survives_fault = false);
 
   // Perhaps runs some work of some queue. Polling thus ends sooner or later.
   void TakeTurn();

@@ -119,11 +119,13 @@ CUresult FindStream(CUstream handle, std::shared_ptr<Stream>& stream) {
   return CUDA_SUCCESS;
 }
 
-CUresult Submit(const std::shared_ptr<Stream>& stream, Work work, Point after) {
+CUresult Submit(const std::shared_ptr<Stream>& stream, Work work, Point after,
+                bool survives_fault) {
   if (stream->capture) return AddNode(*stream, {.work = std::move(work)});
   STOWAGE_FAKE_TRY(CheckLegacyUse(*stream));
   OrderWithLegacyStream(*stream);
-  state().scheduler.Enqueue(stream->queue, std::move(work), std::move(after));
+  state().scheduler.Enqueue(stream->queue, std::move(work), std::move(after),
+                            survives_fault);
   return CUDA_SUCCESS;
 }
 

@@ -172,7 +172,7 @@ CUresult FindStream(CUstream handle, std::shared_ptr<Stream>& stream);
 
 // Queues `work`, or adds it to the graph if the stream is capturing.
 CUresult Submit(const std::shared_ptr<Stream>& stream, Work work,
-                Point after = {});
+                Point after = {}, bool survives_fault = false);
 CUresult Submit(CUstream handle, Work work);
 
 // The error that a kernel's fault has left, if any.

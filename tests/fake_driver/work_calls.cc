@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <string>
@@ -38,6 +39,20 @@ CUresult CheckHostEnd(const void* start, uint64_t size) {
   return memory.IsPinned(start) && !memory.IsPinned(start, size)
              ? CUDA_ERROR_INVALID_VALUE
              : CUDA_SUCCESS;
+}
+
+// Work that holds up its stream until `callback` has returned.
+Work OnCallbackThread(const std::function<void(CUresult)>& callback) {
+  const auto returned = std::make_shared<std::atomic<bool>>(false);
+  return [=](const Attempt& attempt) {
+    if (attempt.earlier == 0) {
+      state().callback_thread.Post([=, result = StickyError()] {
+        callback(result);
+        *returned = true;
+      });
+    }
+    return returned->exchange(false);
+  };
 }
 
 }  // namespace
@@ -134,16 +149,21 @@ CUresult calls::LaunchKernel(CUfunction handle, unsigned int grid_x,
 }
 
 CUresult calls::LaunchHostFunc(CUstream stream, CUhostFn function, void* data) {
-  const auto returned = std::make_shared<std::atomic<bool>>(false);
-  return Submit(stream, [=](const Attempt& attempt) {
-    if (attempt.earlier == 0) {
-      state().callback_thread.Post([=] {
-        function(data);
-        *returned = true;
-      });
-    }
-    return returned->exchange(false);
-  });
+  return Submit(stream, OnCallbackThread([=](CUresult) { function(data); }));
+}
+
+CUresult calls::StreamAddCallback(CUstream handle, CUstreamCallback callback,
+                                  void* data, unsigned int flags) {
+  if (flags != 0) return CUDA_ERROR_INVALID_VALUE;
+  std::shared_ptr<Stream> stream;
+  STOWAGE_FAKE_TRY(FindStream(handle, stream));
+  if (stream->capture) {
+    return Ruin(*stream->capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+  }
+  return Submit(stream, OnCallbackThread([=](CUresult result) {
+                  callback(handle, result, data);
+                }),
+                {}, /*survives_fault=*/true);
 }
 
 CUresult calls::MemcpyHtoDAsync(CUdeviceptr to, const void* from, size_t size,

@@ -174,16 +174,18 @@ std::ostream& operator<<(std::ostream& out, const DriverUsage& usage) {
 }
 
 DriverUsage CurrentUsage() {
-  return {.reserved_bytes = Balance(kMemAddressReserve, kMemAddressFree),
-          .mapped_bytes = Balance(kMemMap, kMemUnmap),
-          .memory_handles = Balance(kMemCreate, kMemRelease),
-          .pools = Balance(kMemPoolCreate, kMemPoolDestroy),
-          .pool_allocations = Balance(kMemAllocFromPoolAsync, kMemFreeAsync),
-          .plain_allocations = Balance(kMemAlloc, kMemFree),
-          .pinned_allocations = Balance(kMemHostAlloc, kMemFreeHost) +
-                                Balance(kMemHostRegister, kMemHostUnregister),
-          .streams = Balance(kStreamCreate, kStreamDestroy),
-          .events = Balance(kEventCreate, kEventDestroy)};
+  return {
+      .reserved_bytes = Balance(kMemAddressReserve, kMemAddressFree),
+      .mapped_bytes = Balance(kMemMap, kMemUnmap),
+      .memory_handles = Balance(kMemCreate, kMemRelease) +
+                        RecordOf(kMemImportFromShareableHandle).amount.value(),
+      .pools = Balance(kMemPoolCreate, kMemPoolDestroy),
+      .pool_allocations = Balance(kMemAllocFromPoolAsync, kMemFreeAsync),
+      .plain_allocations = Balance(kMemAlloc, kMemFree),
+      .pinned_allocations = Balance(kMemHostAlloc, kMemFreeHost) +
+                            Balance(kMemHostRegister, kMemHostUnregister),
+      .streams = Balance(kStreamCreate, kStreamDestroy),
+      .events = Balance(kEventCreate, kEventDestroy)};
 }
 
 void FailNthCall(int64_t n, CUresult error, std::optional<DriverCall> only) {
