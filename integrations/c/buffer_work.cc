@@ -60,15 +60,6 @@ absl::Status Lend(const Buffer& buffer, CUstream stream) {
   return ordered ? absl::OkStatus() : DrainContext(*context);
 }
 
-absl::Status WaitForOthers(const Buffer& buffer) {
-  const bool private_memory =
-      buffer.As<UniqueBuffer>() != nullptr && !IsLent(buffer);
-  if (private_memory || !buffer.kind().gpu_reachable()) return absl::OkStatus();
-  STOWAGE_ASSIGN_OR_RETURN(const auto* context,
-                           Context::Get(buffer.kind().device));
-  return DrainContext(*context);
-}
-
 absl::Status RunOnDeviceOf(const Buffer& buffer,
                            absl::FunctionRef<absl::Status(Copier&)> work) {
   const int device = buffer.kind().device;
@@ -79,25 +70,34 @@ absl::Status RunOnDeviceOf(const Buffer& buffer,
   return copier->Wait();
 }
 
-absl::Status Fill(const Buffer& to, uint8_t value) {
-  STOWAGE_RETURN_IF_ERROR(WaitForOthers(to));
+absl::Status FillNow(const Buffer& to, uint8_t value) {
   if (!IsOnDevice(to)) return FillOnHost(to, value);
   return RunOnDeviceOf(to,
                        [&](Copier& copier) { return copier.Fill(to, value); });
 }
 
-absl::Status Copy(const Buffer& to, const Buffer& from) {
-  STOWAGE_RETURN_IF_ERROR(WaitForOthers(to));
-  STOWAGE_RETURN_IF_ERROR(WaitForOthers(from));
+}  // namespace
+
+absl::StatusOr<Buffer> Settled(const stowage_buffer& buffer) {
+  Buffer bytes = buffer.share;
+  const bool is_private = bytes.As<UniqueBuffer>() != nullptr && !IsLent(bytes);
+  if (is_private || !bytes.kind().gpu_reachable()) return bytes;
+  STOWAGE_ASSIGN_OR_RETURN(const auto* context,
+                           Context::Get(bytes.kind().device));
+  STOWAGE_RETURN_IF_ERROR(DrainContext(*context));
+  return bytes;
+}
+
+absl::Status CopyNow(const Buffer& to, const Buffer& from) {
   if (!IsOnDevice(to) && !IsOnDevice(from)) return CopyOnHost(to, from);
   return RunOnDeviceOf(IsOnDevice(to) ? to : from,
                        [&](Copier& copier) { return copier.Copy(to, from); });
 }
 
-}  // namespace
 }  // namespace stowage::c
 
 using stowage::c::Guard;
+using stowage::c::Settled;
 
 stowage_status stowage_buffer_lend(const stowage_buffer* buffer,
                                    CUstream stream) {
@@ -110,23 +110,26 @@ stowage_status stowage_buffer_lend(const stowage_buffer* buffer,
 stowage_status stowage_buffer_wait(const stowage_buffer* buffer) {
   return Guard([&] {
     STOWAGE_REQUIRE(buffer);
-    return stowage::c::WaitForOthers(buffer->share);
+    return Settled(*buffer).status();
   });
 }
 
 stowage_status stowage_buffer_fill(const stowage_buffer* buffer,
                                    uint8_t value) {
-  return Guard([&] {
+  return Guard([&]() -> absl::Status {
     STOWAGE_REQUIRE(buffer);
-    return stowage::c::Fill(buffer->share, value);
+    STOWAGE_ASSIGN_OR_RETURN(const auto bytes, Settled(*buffer));
+    return stowage::c::FillNow(bytes, value);
   });
 }
 
 stowage_status stowage_buffer_copy(const stowage_buffer* to,
                                    const stowage_buffer* from) {
-  return Guard([&] {
+  return Guard([&]() -> absl::Status {
     STOWAGE_REQUIRE(to);
     STOWAGE_REQUIRE(from);
-    return stowage::c::Copy(to->share, from->share);
+    STOWAGE_ASSIGN_OR_RETURN(const auto target, Settled(*to));
+    STOWAGE_ASSIGN_OR_RETURN(const auto source, Settled(*from));
+    return stowage::c::CopyNow(target, source);
   });
 }

@@ -1,12 +1,9 @@
-// The functions that take a device's number, the pointer interface among them.
+// The functions that take a device's number, apart from those on pointers.
 
 #include "stowage/integrations/c/devices.h"
 
-#include <array>
-#include <atomic>
 #include <memory>
 
-#include "absl/strings/str_format.h"
 #include "stowage/cuda_backend/context.h"
 #include "stowage/integrations/c/boundary.h"
 #include "stowage/integrations/c/stowage.h"
@@ -16,29 +13,6 @@ struct stowage_graph_group {
 };
 
 namespace stowage::c {
-namespace {
-
-// Lets the hot paths find their device without a lock.
-constinit std::array<std::atomic<CudaDevice*>, 1024> open_devices{};
-
-CudaDevice* FindDevice(int ordinal) {
-  const auto index = static_cast<size_t>(ordinal);
-  return index < open_devices.size()
-             ? open_devices[index].load(std::memory_order_acquire)
-             : nullptr;
-}
-
-// Freeing a pointer on the wrong device must not start that device.
-absl::Status NoPointersOn(int ordinal, const void* pointer) {
-  if (pointer == nullptr) return absl::OkStatus();
-  return MakeError(
-      ErrorKind::kNeverIssued,
-      absl::StrFormat("pointer %p is not a live allocation: device %d has none",
-                      pointer, ordinal));
-}
-
-}  // namespace
-
 absl::StatusOr<CudaDevice*> OpenDevice(int ordinal) {
   if (CudaDevice* device = FindDevice(ordinal)) return device;
   STOWAGE_ASSIGN_OR_RETURN(const auto device, CudaDevice::Get(ordinal));
@@ -56,39 +30,8 @@ CudaDevice* DeviceOf(const MemoryPool* pool) {
 }  // namespace stowage::c
 
 using stowage::CudaDevice;
-using stowage::c::FindDevice;
 using stowage::c::Guard;
-using stowage::c::NoPointersOn;
 using stowage::c::OpenDevice;
-
-void* stowage_malloc(size_t size, int device, CUstream stream) {
-  CUdeviceptr pointer = 0;
-  Guard([&]() -> absl::Status {
-    CudaDevice* home = FindDevice(device);
-    if (ABSL_PREDICT_FALSE(home == nullptr)) {
-      STOWAGE_ASSIGN_OR_RETURN(home, OpenDevice(device));
-    }
-    STOWAGE_ASSIGN_OR_RETURN(pointer, home->Malloc(size, stream));
-    return absl::OkStatus();
-  });
-  return reinterpret_cast<void*>(pointer);  // NOLINT(performance-no-int-to-ptr)
-}
-
-void stowage_free(void* ptr, size_t /*size*/, int device, CUstream stream) {
-  Guard([&] {
-    CudaDevice* home = FindDevice(device);
-    if (ABSL_PREDICT_FALSE(home == nullptr)) return NoPointersOn(device, ptr);
-    return home->Free(reinterpret_cast<CUdeviceptr>(ptr), stream);
-  });
-}
-
-stowage_status stowage_record_stream(void* ptr, int device, CUstream stream) {
-  return Guard([&] {
-    CudaDevice* home = FindDevice(device);
-    if (home == nullptr) return NoPointersOn(device, ptr);
-    return home->RecordStream(reinterpret_cast<CUdeviceptr>(ptr), stream);
-  });
-}
 
 void stowage_empty_cache() {
   for (CudaDevice* device : stowage::c::open_devices) {

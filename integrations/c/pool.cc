@@ -37,7 +37,7 @@ stowage_status stowage_storage_pool(stowage_storage* storage,
   return Guard([&] {
     STOWAGE_REQUIRE(storage);
     STOWAGE_REQUIRE(pool);
-    *pool = reinterpret_cast<stowage_pool*>(storage->pool);
+    *pool = reinterpret_cast<stowage_pool*>(&storage->storage->pool());
     return absl::OkStatus();
   });
 }

@@ -13,19 +13,8 @@
 namespace stowage::c {
 namespace {
 
-StorageHandle FromC(const stowage_handle& handle) {
-  return {{handle.id}, handle.offset, handle.size};
-}
-
-absl::Status Deliver(const absl::StatusOr<StorageHandle>& result,
-                     stowage_handle& out) {
-  if (!result.ok()) return result.status();
-  out = {result->id.value, result->offset, result->size};
-  return absl::OkStatus();
-}
-
-absl::StatusOr<KernelArgument> FromC(const stowage_argument& argument,
-                                     size_t position) {
+absl::StatusOr<KernelArgument> ArgumentFromC(const stowage_argument& argument,
+                                             size_t position) {
   const auto error = [&](const char* fault) {
     return MakeError(ErrorKind::kInvalidArgument,
                      absl::StrCat("argument ", position, ": ", fault));
@@ -56,7 +45,8 @@ absl::Status TakeArguments(stowage_storage* storage,
   storage->arguments.clear();
   for (size_t i = 0; i < count; ++i) {
     STOWAGE_REQUIRE(arguments);
-    STOWAGE_ASSIGN_OR_RETURN(const auto argument, FromC(arguments[i], i));
+    STOWAGE_ASSIGN_OR_RETURN(const auto argument,
+                             ArgumentFromC(arguments[i], i));
     storage->arguments.push_back(argument);
   }
   return absl::OkStatus();
@@ -78,7 +68,7 @@ stowage_status stowage_cuda_storage_create(int device, CUstream stream,
     STOWAGE_RETURN_IF_ERROR(stowage::c::OpenDevice(device).status());
     STOWAGE_ASSIGN_OR_RETURN(
         auto made, stowage::CudaStorage::Create(device, stream, alignment));
-    *storage = new stowage_storage{&made->pool(), made.get(), std::move(made)};
+    *storage = new stowage_storage{made.get(), std::move(made)};
     return absl::OkStatus();
   });
 }
@@ -89,7 +79,7 @@ stowage_status stowage_system_storage_create(uint64_t alignment,
     STOWAGE_REQUIRE(storage);
     STOWAGE_ASSIGN_OR_RETURN(auto made,
                              stowage::SystemStorage::Create(alignment));
-    *storage = new stowage_storage{&made->pool(), nullptr, std::move(made)};
+    *storage = new stowage_storage{nullptr, std::move(made)};
     return absl::OkStatus();
   });
 }

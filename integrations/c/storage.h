@@ -4,20 +4,36 @@
 #include <memory>
 #include <vector>
 
+#include "stowage/cuda_backend/copier.h"
 #include "stowage/cuda_backend/cuda_storage.h"
 #include "stowage/cuda_backend/kernel_argument.h"
 #include "stowage/integrations/c/stowage.h"
-#include "stowage/runtime/compute_storage.h"
-#include "stowage/runtime/memory_pool.h"
+#include "stowage/runtime/storage.h"
 
 // NOLINTNEXTLINE(readability-identifier-naming): the C header's name.
 struct stowage_storage {
-  stowage::MemoryPool* pool;
   // The same object as `storage`, or null for system memory.
   stowage::CudaStorage* cuda;
-  std::unique_ptr<stowage::ComputeStorage> storage;
+  std::unique_ptr<stowage::Storage> storage;
+  // Made at the first fill or copy on a CUDA storage.
+  std::unique_ptr<stowage::Copier> copier;
   // Kept so that a launch allocates nothing.
   std::vector<stowage::KernelArgument> arguments;
 };
+
+namespace stowage::c {
+
+inline StorageHandle FromC(const stowage_handle& handle) {
+  return {{handle.id}, handle.offset, handle.size};
+}
+
+inline absl::Status Deliver(const absl::StatusOr<StorageHandle>& result,
+                            stowage_handle& out) {
+  if (!result.ok()) return result.status();
+  out = {result->id.value, result->offset, result->size};
+  return absl::OkStatus();
+}
+
+}  // namespace stowage::c
 
 #endif  // STOWAGE_INTEGRATIONS_C_STORAGE_H_

@@ -75,6 +75,12 @@ void stowage_free(void* ptr, size_t size, int device,
 stowage_status stowage_record_stream(void* ptr, int device,
                                      struct CUstream_st* stream);
 
+/* As cudaMalloc and cudaFree, for code that has no stream to name: the memory
+ * is good on every stream at once, and its free waits for the device. Neither
+ * harms a capture. Either may be paired with the stream-ordered function. */
+void* stowage_malloc_sync(size_t size, int device);
+stowage_status stowage_free_sync(void* ptr, int device);
+
 /* stowage_pool_trim on every device in use. A failure sets the last error. */
 void stowage_empty_cache(void);
 
@@ -242,7 +248,9 @@ enum {
 };
 
 typedef struct stowage_region {
-  uint64_t address; /* On disk, an offset in the file. */
+  /* The CPU's pointer to system and pinned memory, a GPU's to pinned and device
+   * memory, and on disk an offset in the file. */
+  uint64_t address;
   uint64_t size;
   int kind;   /* A STOWAGE_KIND_ value. */
   int device; /* On disk, the file's descriptor. */
@@ -300,6 +308,26 @@ stowage_status stowage_buffer_wait(const stowage_buffer* buffer);
 stowage_status stowage_buffer_fill(const stowage_buffer* buffer, uint8_t value);
 stowage_status stowage_buffer_copy(const stowage_buffer* to,
                                    const stowage_buffer* from);
+
+/* ---- Fills and copies of handles ----
+ * In the order of the storage's stream. Each resolves its handles as
+ * stowage_get does, and keeps `stowage_buffer` ends alive until it is done. The
+ * ends have the same size. What involves only device and pinned memory is
+ * queued, and the call does not wait; a system or disk end may be used again
+ * when it returns. STOWAGE_CAPTURING while the stream is being captured. */
+
+stowage_status stowage_fill(stowage_storage* storage, stowage_handle to,
+                            uint8_t value);
+stowage_status stowage_copy(stowage_storage* storage, stowage_handle to,
+                            stowage_handle from);
+stowage_status stowage_write(stowage_storage* storage, stowage_handle to,
+                             const stowage_buffer* from);
+stowage_status stowage_read(stowage_storage* storage, const stowage_buffer* to,
+                            stowage_handle from);
+
+/* Waits for the work so far on the storage's stream. Call it before anything
+ * but this storage uses a pinned or device buffer that was an end above. */
+stowage_status stowage_wait(stowage_storage* storage);
 
 /* ---- Devices and graphs ----
  * Thread-safe. */

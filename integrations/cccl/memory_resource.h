@@ -63,49 +63,29 @@ class MemoryResource {
   // be ordered before its deallocation.
   [[nodiscard]] void* allocate(cuda::stream_ref stream, std::size_t bytes,
                                std::size_t alignment = kAlignment) const {
-    if (alignment == 0 || kAlignment % alignment != 0) {
-      throw AllocationError(STOWAGE_INVALID_ARGUMENT,
-                            "alignment " + std::to_string(alignment) +
-                                " is not a power of two up to 256");
-    }
-    void* pointer = stowage_malloc(bytes, device_, Explicit(stream.get()));
-    if (pointer != nullptr || bytes == 0) return pointer;
-    const stowage_error error = stowage_last_error();
-    throw AllocationError(error.kind, error.message);
+    CheckAlignment(alignment);
+    return Checked(stowage_malloc(bytes, device_, Explicit(stream.get())),
+                   bytes);
   }
 
   void deallocate(cuda::stream_ref stream, void* pointer, std::size_t bytes,
                   std::size_t /*alignment*/ = kAlignment) const noexcept {
     stowage_clear_error();
     stowage_free(pointer, bytes, device_, Explicit(stream.get()));
-    if (const stowage_error error = stowage_last_error(); error.kind) {
-      std::fprintf(stderr, "stowage: deallocate: %s\n", error.message);
-    }
+    if (stowage_last_error().kind != STOWAGE_OK) ReportFailedFree();
   }
 
   // As cudaMalloc and cudaFree: the memory is good on every stream at once, and
-  // freeing it waits for the device. Not for use during a stream capture.
+  // freeing it waits for the device. Unlike them, these leave captures intact.
   [[nodiscard]] void* allocate_sync(std::size_t bytes,
                                     std::size_t alignment = kAlignment) const {
-    void* pointer = allocate(Legacy(), bytes, alignment);
-    if (pointer == nullptr) return nullptr;
-    const cudaError_t error =
-        OnDevice([] { return cudaStreamSynchronize(cudaStreamLegacy); });
-    if (error == cudaSuccess) return pointer;
-    deallocate(Legacy(), pointer, bytes);
-    throw AllocationError(STOWAGE_DRIVER_ERROR, cudaGetErrorString(error));
+    CheckAlignment(alignment);
+    return Checked(stowage_malloc_sync(bytes, device_), bytes);
   }
 
-  void deallocate_sync(void* pointer, std::size_t bytes,
+  void deallocate_sync(void* pointer, std::size_t /*bytes*/,
                        std::size_t /*alignment*/ = kAlignment) const noexcept {
-    if (pointer == nullptr) return;
-    const cudaError_t error = OnDevice(cudaDeviceSynchronize);
-    if (error == cudaSuccess) {
-      deallocate(Legacy(), pointer, bytes);
-    } else if (error != cudaErrorCudartUnloading) {
-      std::fprintf(stderr, "stowage: deallocate keeps %zu bytes: %s\n", bytes,
-                   cudaGetErrorString(error));
-    }
+    if (stowage_free_sync(pointer, device_) != STOWAGE_OK) ReportFailedFree();
   }
 
   // The same four, as CUDA 13.0 spells them.
@@ -139,7 +119,25 @@ class MemoryResource {
   }
 
  private:
-  static cuda::stream_ref Legacy() { return cudaStreamLegacy; }
+  static void CheckAlignment(std::size_t alignment) {
+    if (alignment != 0 && kAlignment % alignment == 0) return;
+    throw AllocationError(STOWAGE_INVALID_ARGUMENT,
+                          "alignment " + std::to_string(alignment) +
+                              " is not a power of two up to 256");
+  }
+
+  static void* Checked(void* pointer, std::size_t bytes) {
+    if (pointer != nullptr || bytes == 0) return pointer;
+    const stowage_error error = stowage_last_error();
+    throw AllocationError(error.kind, error.message);
+  }
+
+  static void ReportFailedFree() noexcept {
+    const stowage_error error = stowage_last_error();
+    // The driver has ended before a static object. Both APIs use this code.
+    if (error.cuda_code == cudaErrorCudartUnloading) return;
+    std::fprintf(stderr, "stowage: deallocate: %s\n", error.message);
+  }
 
   // To libstowage.so, null is the legacy stream whatever the caller's flags.
   static cudaStream_t Explicit(cudaStream_t stream) {
@@ -147,16 +145,6 @@ class MemoryResource {
     if (stream == nullptr) return cudaStreamPerThread;
 #endif
     return stream;
-  }
-
-  cudaError_t OnDevice(cudaError_t (*call)()) const noexcept {
-    int current = 0;
-    if (const cudaError_t error = cudaGetDevice(&current)) return error;
-    if (current == device_) return call();
-    if (const cudaError_t error = cudaSetDevice(device_)) return error;
-    const cudaError_t result = call();
-    cudaSetDevice(current);
-    return result;
   }
 
   int device_ = 0;

@@ -11,61 +11,17 @@
 #include <vector>
 
 #include "stowage/integrations/c/stowage.h"
-#include "stowage/tests/support/cuda_test.h"
-
-#define EXPECT_SUCCEEDS(call) \
-  EXPECT_EQ(call, STOWAGE_OK) << stowage_last_error().message
+#include "stowage/tests/c_api/c_api_fixture.h"
 
 namespace stowage::test {
 namespace {
 
-using ::testing::HasSubstr;
-
 constexpr uint64_t kSize = 16 * kMiB;
 constexpr stowage_launch_shape kShape = {{128, 1, 1}, {256, 1, 1}, 0};
-
-CUdeviceptr AddressOf(void* pointer) {
-  return reinterpret_cast<CUdeviceptr>(pointer);
-}
 
 stowage_argument Bytes(const uint64_t& word) {
   return {STOWAGE_ARGUMENT_BYTES, {.bytes = &word}};
 }
-
-void ExpectError(stowage_status kind, const char* text) {
-  EXPECT_EQ(stowage_last_error().kind, kind);
-  EXPECT_THAT(stowage_last_error().message, HasSubstr(text));
-  stowage_clear_error();
-}
-
-class CApi : public CudaTest {
- protected:
-  void SetUp() override {
-    CudaTest::SetUp();
-    if (IsSkipped()) return;
-    stowage_clear_error();
-    EXPECT_SUCCEEDS(stowage_device_pool(0, &pool_));
-    stowage_empty_cache();
-  }
-
-  void TearDown() override {
-    if (pool_ != nullptr) {
-      EXPECT_SUCCEEDS(stowage_last_error().kind);
-      stowage_pool_set_limit(pool_, STOWAGE_NO_LIMIT);
-      stowage_pool_set_out_of_memory_handler(pool_, nullptr, nullptr);
-      EXPECT_EQ(statistics().live_bytes, 0);
-    }
-    CudaTest::TearDown();
-  }
-
-  stowage_statistics statistics() {
-    stowage_statistics now = {};
-    EXPECT_SUCCEEDS(stowage_pool_statistics(pool_, &now));
-    return now;
-  }
-
-  stowage_pool* pool_ = nullptr;
-};
 
 TEST_F(CApi, PointersAndHandlesShareOnePoolThatEmptyCacheReturns) {
   const TestStream stream;

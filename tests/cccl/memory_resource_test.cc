@@ -8,27 +8,11 @@
 
 #include "stowage/tests/support/cuda_test.h"
 
-// The few calls of the CUDA runtime that the header makes, on the test driver.
+// The calls of the CUDA runtime that the header makes.
 // NOLINTBEGIN(readability-identifier-naming)
-namespace {
-int current_device = 0;
-}  // namespace
-
 cudaError_t cudaGetDevice(int* device) {
-  *device = current_device;
+  *device = 0;
   return cudaSuccess;
-}
-cudaError_t cudaSetDevice(int device) {
-  current_device = device;
-  return cudaSuccess;
-}
-cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
-  stowage::test::Synchronize({stream, current_device});
-  return cudaSuccess;
-}
-cudaError_t cudaDeviceSynchronize() {
-  const stowage::test::OnDevice on(current_device);
-  return static_cast<cudaError_t>(stowage::test::RawDriver().CtxSynchronize());
 }
 const char* cudaGetErrorString(cudaError_t /*error*/) { return "an error"; }
 // NOLINTEND(readability-identifier-naming)
@@ -71,15 +55,25 @@ TEST_F(Resource, BlockingCallsAreSafeOnEveryStreamOfTheirDevice) {
   const TestStream other(device);
   void* earlier = resource.allocate(legacy.handle, kSize);
   Lag(legacy, kLag);
+  FillPattern(legacy, AddressOf(earlier), kSize, 1);
   resource.deallocate(legacy.handle, earlier, kSize);
 
   void* pointer = resource.allocate_sync(kSize);
-  EXPECT_FALSE(IsBusy(legacy));
-  Lag(other, kLag);
   FillPattern(other, AddressOf(pointer), kSize, 2);
+  Synchronize(other);
+  Synchronize(legacy);
+  Lag(other, kLag);
+  VerifyPattern(other, AddressOf(pointer), kSize, 2);
   resource.deallocate_sync(pointer, kSize);
   EXPECT_FALSE(IsBusy(other));
-  EXPECT_EQ(current_device, 0);
+}
+
+TEST_F(Resource, BlockingCallsLeaveACaptureIntact) {
+  const MemoryResource resource;
+  const TestStream blocking(0, CU_STREAM_DEFAULT);
+  TestGraph graph(blocking);
+  resource.deallocate_sync(resource.allocate_sync(kSize), kSize);
+  EXPECT_EQ(graph.End(), CUDA_SUCCESS);
 }
 
 TEST_F(Resource, FailuresNameTheirCause) {
