@@ -3,9 +3,12 @@
 #include <algorithm>
 #include <bit>
 #include <cstdint>
+#include <tuple>
+#include <utility>
 #include <vector>
 
 #include "absl/container/btree_map.h"
+#include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "stowage/tools/html.h"
@@ -69,13 +72,19 @@ class Palette {
   explicit Palette(const Snapshot& snapshot)
       : by_stream_(std::ranges::all_of(
             snapshot.buffers, [](const auto& b) { return b.label.empty(); })) {
-    absl::btree_map<std::string, uint64_t> bytes;
+    absl::flat_hash_map<std::string, uint64_t> bytes;
     for (const auto& buffer : snapshot.buffers) {
       bytes[GroupOf(buffer)] += buffer.size;
     }
-    for (const auto& entry : bytes) groups_.push_back(entry.first);
-    std::ranges::stable_sort(groups_, std::greater(),
-                             [&](const auto& group) { return bytes[group]; });
+    // One more than has a colour tells that there are others.
+    std::vector<std::pair<std::string, uint64_t>> largest(
+        std::min(bytes.size(), kColours + 1));
+    std::partial_sort_copy(bytes.begin(), bytes.end(), largest.begin(),
+                           largest.end(), [](const auto& a, const auto& b) {
+                             return std::tie(b.second, a.first) <
+                                    std::tie(a.second, b.first);
+                           });
+    for (const auto& entry : largest) groups_.push_back(entry.first);
   }
 
   std::string GroupOf(const Snapshot::Buffer& buffer) const {
