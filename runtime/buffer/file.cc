@@ -55,17 +55,12 @@ File::File(int descriptor, const std::string& path)
       direct_(open(path.c_str(), (fcntl(descriptor, F_GETFL) & O_ACCMODE) |
                                      O_DIRECT | O_CLOEXEC)) {}
 
-File::~File() {
-  if (descriptor_ >= 0) close(descriptor_);
-  if (direct_ >= 0) close(direct_);
-}
-
 absl::Status File::Preallocate(uint64_t offset, uint64_t size) const {
   if (size == 0) return absl::OkStatus();
   int error = 0;
   do {
     // On a file system without fallocate, this writes to every block.
-    error = posix_fallocate(descriptor_, static_cast<off_t>(offset),
+    error = posix_fallocate(descriptor(), static_cast<off_t>(offset),
                             static_cast<off_t>(size));
   } while (error == EINTR);
   errno = error;

@@ -5,10 +5,9 @@
 
 #include <cstdint>
 #include <string>
-#include <utility>
 
 #include "absl/status/status.h"
-#include "absl/status/statusor.h"
+#include "stowage/runtime/buffer/descriptor.h"
 
 namespace stowage {
 
@@ -20,21 +19,17 @@ class File {
  public:
   // Takes over `descriptor`, which is `path` opened.
   File(int descriptor, const std::string& path);
-  File(File&& other) noexcept
-      : descriptor_(std::exchange(other.descriptor_, -1)),
-        direct_(std::exchange(other.direct_, -1)) {}
-  ~File();
 
-  int descriptor() const { return descriptor_; }
+  int descriptor() const { return descriptor_.get(); }
   // The same file for direct I/O, or -1 if its file system has none.
-  int direct() const { return direct_; }
+  int direct() const { return direct_.get(); }
 
   // Sets disk space aside for the range, and keeps what the range holds.
   absl::Status Preallocate(uint64_t offset, uint64_t size) const;
 
  private:
-  int descriptor_;
-  int direct_;
+  Descriptor descriptor_;
+  Descriptor direct_;
 };
 
 // Any range, at any address. A large range bypasses the page cache, but for its

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <bit>
 #include <cstdint>
 #include <iterator>
 #include <memory>
@@ -61,7 +62,12 @@ Bytes Bytes::CopyOf(const void* data, uint64_t size) {
 
 Bytes Bytes::Skip(uint64_t count) const {
   Bytes rest = *this;
-  rest.position_ += count;
+  // Equal fills then have equal recipes.
+  if (kind_ == Kind::kRepeating) {
+    rest.word_ = std::rotr(word_, static_cast<int>(count % sizeof(word_) * 8));
+  } else {
+    rest.position_ += count;
+  }
   return rest;
 }
 

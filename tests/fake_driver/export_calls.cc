@@ -51,8 +51,7 @@ CUresult calls::MemExportToShareableHandle(void* descriptor,
   }
   if (allocation->contents.file() < 0)
     STOWAGE_FAKE_TRY(MoveToFile(*allocation));
-  // Nothing promises that it closes on exec.
-  const int copy = dup(allocation->contents.file());
+  const int copy = fcntl(allocation->contents.file(), F_DUPFD_CLOEXEC, 0);
   if (copy < 0) return CUDA_ERROR_OPERATING_SYSTEM;
   *static_cast<int*>(descriptor) = copy;
   return CUDA_SUCCESS;
@@ -66,7 +65,7 @@ CUresult calls::MemImportFromShareableHandle(
   const auto file = static_cast<int>(reinterpret_cast<intptr_t>(descriptor));
   struct stat facts = {};
   Label label;
-  if (fstat(file, &facts) != 0) return CUDA_ERROR_OPERATING_SYSTEM;
+  if (fstat(file, &facts) != 0) return CUDA_ERROR_UNKNOWN;
   const off_t size = facts.st_size - static_cast<off_t>(sizeof(label));
   if (pread(file, &label, sizeof(label), size) != sizeof(label) ||
       label.magic != kMagic) {
@@ -76,7 +75,9 @@ CUresult calls::MemImportFromShareableHandle(
   if (copy < 0) return CUDA_ERROR_OPERATING_SYSTEM;
   // It takes up room on the exporter's card only.
   const auto allocation = std::make_shared<Allocation>(nullptr, size);
-  allocation->properties = label.properties;
+  // The driver reports no more than this of imported memory.
+  allocation->properties = {.type = label.properties.type,
+                            .location = label.properties.location};
   allocation->contents.UseFile(copy);
   *handle = state().allocations.Add(allocation);
   return CUDA_SUCCESS;

@@ -201,6 +201,15 @@ bool Fault(const KernelScope& /*scope*/, const KernelArguments& /*arguments*/) {
   return true;
 }
 
+// The one kernel of cuda_backend/check/.
+bool FindWrite(const KernelScope& scope, const KernelArguments& arguments) {
+  const auto [begin, end, poison, found] = arguments;
+  const Bytes expected = Bytes::Repeating(static_cast<uint32_t>(poison));
+  if (scope.CountDifferent(begin, end - begin, expected) > 0)
+    PinnedWord(found) = 1;
+  return true;
+}
+
 }  // namespace
 
 const char* KernelPtx() { return kPtx; }
@@ -212,6 +221,7 @@ void DefineFakeKernels() {
   fake::DefineKernel("gate", 4, Gate);
   fake::DefineKernel("lag", 1, Lag);
   fake::DefineKernel("fault", 0, Fault);
+  fake::DefineKernel("stowage_find_write", 4, FindWrite);
 }
 
 }  // namespace stowage::test

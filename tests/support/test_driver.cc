@@ -36,7 +36,7 @@ void InstallTestDriver() {
     // Otherwise a closed gate can hold up more than its own stream: loading a
     // kernel waits for running ones, and streams share eight hardware queues.
     setenv("CUDA_MODULE_LOADING", "EAGER", /*replace=*/1);
-    setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", /*replace=*/1);
+    setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", /*replace=*/0);
   }
   const absl::StatusOr<DriverEntryPoint> entry_point = ChosenEntryPoint();
   if (entry_point.ok()) SetDriverEntryPointForTesting(SpyOn(*entry_point));

@@ -1,0 +1,42 @@
+#include "stowage/cuda_backend/share/deadline.h"
+
+#include <poll.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <limits>
+
+#include "absl/strings/str_cat.h"
+#include "stowage/runtime/error.h"
+
+namespace stowage {
+
+Timeout Deadline::left() const {
+  const auto spent = std::chrono::floor<Timeout>(Clock::now() - start_);
+  return std::max(timeout_, spent) - spent;
+}
+
+absl::Status Deadline::Await(int descriptor, int16_t events,
+                             absl::string_view awaited) const {
+  const int64_t milliseconds =
+      std::min<int64_t>(left().count(), std::numeric_limits<int>::max());
+  if (milliseconds == 0) {
+    return MakeError(ErrorKind::kSystem,
+                     absl::StrCat("timed out waiting for ", awaited),
+                     NativeCode{NativeCode::Domain::kErrno, ETIMEDOUT});
+  }
+  pollfd watched{descriptor, events};
+  if (poll(&watched, 1, static_cast<int>(milliseconds)) < 0 && errno != EINTR) {
+    return ErrnoError("poll");
+  }
+  return absl::OkStatus();
+}
+
+absl::Status PeerGoneError(absl::string_view before) {
+  return MakeError(
+      ErrorKind::kSystem,
+      absl::StrCat("the other process ended or hung up before ", before),
+      NativeCode{NativeCode::Domain::kErrno, EPIPE});
+}
+
+}  // namespace stowage

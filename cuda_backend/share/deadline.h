@@ -1,0 +1,43 @@
+#ifndef STOWAGE_CUDA_BACKEND_SHARE_DEADLINE_H_
+#define STOWAGE_CUDA_BACKEND_SHARE_DEADLINE_H_
+
+#include <chrono>
+#include <cstdint>
+
+#include "absl/status/status.h"
+#include "absl/strings/string_view.h"
+
+namespace stowage {
+
+// How long a call may wait for the other process. With 0 it only looks. When
+// the time is up the call fails with kSystem and the errno value ETIMEDOUT, and
+// has changed nothing.
+using Timeout = std::chrono::milliseconds;
+inline constexpr Timeout kNoTimeout = Timeout::max();
+
+// The end of a timeout that starts now.
+class Deadline {
+ public:
+  explicit Deadline(Timeout timeout) : timeout_(timeout) {}
+
+  Timeout left() const;
+
+  // Returns when `descriptor` may have one of poll's `events`. Fails, naming
+  // what was `awaited`, if the time was up already.
+  absl::Status Await(int descriptor, int16_t events,
+                     absl::string_view awaited) const;
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  const Timeout timeout_;
+  const Clock::time_point start_ = Clock::now();
+};
+
+// kSystem with the errno value EPIPE: the other process ended, or let go,
+// `before` something.
+absl::Status PeerGoneError(absl::string_view before);
+
+}  // namespace stowage
+
+#endif  // STOWAGE_CUDA_BACKEND_SHARE_DEADLINE_H_

@@ -1,0 +1,47 @@
+#include "stowage/cuda_backend/share/share_ticket.h"
+
+#include "absl/strings/escaping.h"
+#include "absl/strings/str_cat.h"
+#include "stowage/cuda_backend/context.h"
+#include "stowage/cuda_backend/share/ticket_format.h"
+#include "stowage/runtime/error.h"
+
+namespace stowage {
+namespace {
+
+absl::Status CheckCallersSocket(int socket) {
+  return CheckUnixSocket(socket, absl::StrCat("descriptor ", socket));
+}
+
+}  // namespace
+
+// NOLINTNEXTLINE(performance-unnecessary-value-param): sending uses it up.
+absl::Status SendTicket(int socket, ShareTicket ticket, Timeout timeout) {
+  STOWAGE_RETURN_IF_ERROR(CheckCallersSocket(socket));
+  STOWAGE_RETURN_IF_ERROR(TicketHeader::Of(ticket).status());
+  return SendMessage(socket, ticket, Deadline(timeout));
+}
+
+absl::StatusOr<ShareTicket> ReceiveTicket(int socket, Timeout timeout) {
+  STOWAGE_RETURN_IF_ERROR(CheckCallersSocket(socket));
+  STOWAGE_ASSIGN_OR_RETURN(
+      ShareTicket ticket,
+      ReceiveMessage(socket, sizeof(TicketHeader), Deadline(timeout)));
+  STOWAGE_RETURN_IF_ERROR(TicketHeader::Of(ticket).status());
+  return ticket;
+}
+
+absl::StatusOr<int> DeviceOfTicket(const ShareTicket& ticket) {
+  STOWAGE_ASSIGN_OR_RETURN(const TicketHeader header, TicketHeader::Of(ticket));
+  STOWAGE_ASSIGN_OR_RETURN(const int count, Context::DeviceCount());
+  for (int device = 0; device < count; ++device) {
+    STOWAGE_ASSIGN_OR_RETURN(const DeviceUuid uuid, UuidOf(device));
+    if (uuid == header.device) return device;
+  }
+  return BadTicketError(absl::StrCat(
+      "is for the GPU with UUID ",
+      absl::BytesToHexString({header.device.data(), header.device.size()}),
+      ", which this process does not see; check CUDA_VISIBLE_DEVICES"));
+}
+
+}  // namespace stowage
