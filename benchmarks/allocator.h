@@ -27,6 +27,9 @@ class Pool {
   // Players may run on different threads if they use different streams.
   virtual std::unique_ptr<TracePlayer> NewPlayer(uint32_t slots) = 0;
 
+  // Gives the driver what the allocator can, with its buffers still live.
+  virtual absl::Status Trim() { return absl::OkStatus(); }
+
   // Only Stowage's storages have them.
   virtual std::optional<Statistics> statistics() { return std::nullopt; }
 

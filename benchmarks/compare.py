@@ -11,85 +11,54 @@ import importlib.util
 import json
 import os
 import re
-import signal
 import subprocess
 import sys
 import tempfile
 import time
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor
 from fnmatch import fnmatchcase
 from pathlib import Path
 
 import compare_chart
 import compare_peers
 import compare_report
-from compare_results import LABELS, MICRO_CASES, OURS, Results, cases_on
+from compare_results import LABELS, MICRO_CASES, OURS, TRIMMED_CASES, Results, cases_on
+from compare_turns import Worker, measure_in_rounds, measure_once
 
 # The defaults suit the folder that `./dev stage` makes.
 ROOT = Path(__file__).resolve().parent.parent
 TRACES = ROOT / "benchmarks/traces"
 
-BUILDERS = {"torch": compare_peers.build_torch, "rmm": compare_peers.build_rmm}
-MOST_CRASHES = 3
+QUICK_ALLOCATORS = [*OURS, "torch_expandable", "rmm_pool", "rmm_binning"]
 
 
 def planned_cases(allocator: str, results: Results) -> list[str]:
-    """Speed comes first, before the memory cases have filled and emptied the card."""
+    """The held-out traces come last among the timed cases, where a round may be cut short."""
     traces = results.traces + results.held_out
-    cases = [*MICRO_CASES, "threads_1", *cases_on("replay", traces)]
+    cases = [*MICRO_CASES, "threads_1", *cases_on("replay", results.traces)]
     if allocator in ("stowage", "baseline"):
         cases.append("get")
     if allocator == "stowage":
         cases += ["scale_100k", "scale_1m", "bandwidth"]
-    if not allocator.startswith("rmm"):  # RMM holds whatever it is given.
-        cases += cases_on("held", traces)
+    cases += cases_on("replay", results.held_out)
+    # RMM holds whatever it is given, and the baseline what the driver's pool does.
+    if not allocator.startswith("rmm") and allocator != "baseline":
+        cases += cases_on("held", traces) + TRIMMED_CASES
     if allocator not in ("stowage_c", "baseline"):  # These use the pools of stowage and driver.
         cases += cases_on("fits", traces if allocator == "stowage" else results.traces)
     return cases
 
 
+def is_timed(case: str) -> bool:
+    return case.partition("/")[0] not in ("held", "fits", "trimmed", "bandwidth")
+
+
 def matches(case: str, pattern: str) -> bool:
     if pattern == "micro":
         return case in (*MICRO_CASES, "threads_1")
+    if pattern == "usual":
+        return case not in TRIMMED_CASES
     return any(fnmatchcase(name, pattern) for name in (case, *case.split("/")))
-
-
-def measure(allocator: str, cases: list[str], command: list[str], results: Results) -> None:
-    """Runs the worker; after a crash, runs it again on the cases that it had not reached."""
-    environment = {name: value for name, value in os.environ.items() if "ALLOC_CONF" not in name}
-    if allocator == "torch_expandable":
-        environment["PYTORCH_CUDA_ALLOC_CONF"] = "expandable_segments:True"
-    figures = results.figures.setdefault(allocator, {})
-    for _ in range(MOST_CRASHES):
-        worker = subprocess.run(
-            [*command, allocator, *cases],
-            env=environment,
-            capture_output=True,
-            text=True,
-            errors="replace",
-            check=False,
-        )
-        lines = [json.loads(line) for line in worker.stdout.splitlines() if line.startswith('{"')]
-        for line in lines:
-            if "error" in line:
-                results.failures.append(f"{allocator}, {line['case']}: {line['error']}")
-            else:
-                figures[line["case"]] = line["figures"]
-        if worker.returncode != 0 or any("error" in line for line in lines):
-            print(worker.stderr[-2000:], end="", file=sys.stderr)
-        if worker.returncode == 0:
-            return
-        if worker.returncode > 0:
-            results.failures.append(f"{allocator} stopped: {worker.stderr[-300:].strip()}")
-            return
-        cases = cases[len(lines) :]
-        cause = signal.strsignal(-worker.returncode)
-        if worker.returncode == -signal.SIGALRM:
-            cause = "took too long"
-        results.failures.append(f"{allocator}, {cases[0] if cases else 'exit'}: {cause}")
-        if not (cases := cases[1:]):
-            return
-    results.failures.append(f"{allocator}: gave up before {cases[0]}")
 
 
 def describe_machine(worker: Path) -> dict[str, str]:
@@ -102,17 +71,18 @@ def describe_machine(worker: Path) -> dict[str, str]:
 
 
 def run(plan: dict[str, list[str]], options: argparse.Namespace, results: Results) -> None:
+    """Memory is measured while the peers compile, and time only after that."""
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor() as background:
+        folder = (options.peers or Path(scratch)).absolute()
         families = {allocator: allocator.partition("_")[0] for allocator in plan}
         if "rmm" in families.values():
-            compare_peers.unpack_wheels(options.wheels, Path(scratch) / "site")
+            compare_peers.unpack_wheels(options.wheels, folder)
         builds = {
-            family: background.submit(build, Path(scratch))
-            for family, build in BUILDERS.items()
+            family: background.submit(build, folder)
+            for family, build in compare_peers.BUILDERS.items()
             if family in families.values()
         }
-        # A compiler at work would slow whichever allocator is timed beside it.
-        wait(builds.values())
+        commands = {}
         for allocator, cases in plan.items():
             library = options.library
             if build := builds.get(families[allocator]):
@@ -126,12 +96,19 @@ def run(plan: dict[str, list[str]], options: argparse.Namespace, results: Result
                     results.failures.append(f"{allocator} does not build: {error.stderr[-600:]}")
                     continue
             command = [str(options.worker), f"--library={library}", f"--traces={TRACES}"]
-            command.append(f"--fits-seconds={8 if allocator in OURS else 1}")
-            start = time.monotonic()
-            measure(allocator, cases, command, results)
-            done = f"{len(results.figures[allocator])} of {len(cases)} cases"
-            print(f"{allocator}: {done} in {time.monotonic() - start:.1f} s", file=sys.stderr)
-            results.save(options.out / "compare.json")
+            commands[allocator] = [*command, f"--fits-seconds={8 if allocator in OURS else 1}"]
+            results.figures[allocator] = {}
+            if untimed := [case for case in cases if not is_timed(case)]:
+                start = time.monotonic()
+                measure_once(Worker(allocator, commands[allocator], untimed), results)
+                print(f"{allocator}: memory in {time.monotonic() - start:.1f} s", file=sys.stderr)
+        results.save(options.out / "compare.json")
+        workers = [
+            Worker(allocator, command, timed)
+            for allocator, command in commands.items()
+            if (timed := [case for case in plan[allocator] if is_timed(case)])
+        ]
+        measure_in_rounds(workers, options.seconds, results)
 
 
 def write_report(results: Results, folder: Path) -> None:
@@ -161,11 +138,18 @@ def make_parser() -> argparse.ArgumentParser:
     add(
         "--cases",
         nargs="+",
-        default=["*"],
-        help="micro, replay, held, fits, a trace, a case such as churn_1k or replay/llama_decode, "
-        "or a shell pattern (default: all)",
+        default=["usual"],
+        help="micro, replay, held, fits, trimmed, a trace, a case such as churn_1k or "
+        "replay/llama_decode, or a shell pattern (default: all but trimmed)",
     )
     add("--held-out", action="store_true", help="also measure the held-out traces")
+    add("--seconds", type=float, default=125, help="how long to repeat the timed cases for")
+    add(
+        "--quick",
+        action="store_true",
+        help="other defaults, for tuning: Stowage and the fastest peers, micro and replay, 20 s",
+    )
+    add("--peers", type=Path, help="a folder that keeps the peers' plug-ins from run to run")
     add("--redraw", action="store_true", help="measure nothing; report on OUT/compare.json")
     add("--worker", type=Path, default=ROOT / "bin/compare_worker")
     add("--library", type=Path, default=ROOT / "bin/libstowage.so")
@@ -176,6 +160,9 @@ def make_parser() -> argparse.ArgumentParser:
 def main() -> int:
     parser = make_parser()
     options = parser.parse_args()
+    if options.quick:
+        parser.set_defaults(allocators=QUICK_ALLOCATORS, cases=["micro", "replay"], seconds=20)
+        options = parser.parse_args()
     if options.redraw:
         try:
             earlier = Results.load(options.out / "compare.json")

@@ -17,25 +17,20 @@ class Point:
     sized_by_hand: bool
 
 
-def _complete(values: list[float | None]) -> list[float]:
-    return [] if None in values else [value for value in values if value is not None]
-
-
 def points(results: Results) -> list[Point]:
     """Leaves out an allocator unless it has figures for every trace."""
     found = []
     for name in results.figures:
-        times = _complete([results.get(name, case) for case in cases_on("replay", results.traces)])
-        sized_by_hand = name.startswith("rmm")
-        if sized_by_hand:
+        times = results.complete(name, cases_on("replay", results.traces))
+        memory = results.complete(name, cases_on("held", results.traces), "held")
+        if sized_by_hand := name.startswith("rmm"):
             # Where no size served, the largest one tried stands in, in the peer's favour.
-            sizes = [
-                results.get(name, case, "fits") or results.get(name, case, "fails_at")
+            memory = [
+                size
                 for case in cases_on("fits", results.traces)
+                if (size := results.get(name, case, "fits") or results.get(name, case, "fails_at"))
             ]
-        else:
-            sizes = [results.get(name, case, "held") for case in cases_on("held", results.traces)]
-        if times and (memory := _complete(sizes)):
+        if times and len(memory) == len(times):
             found.append(Point(name, fmean(memory), geometric_mean(times), sized_by_hand))
     return found
 

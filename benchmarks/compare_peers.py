@@ -1,4 +1,8 @@
-"""Builds the peers' plug-ins (peers/peer.h) against the packages that this machine has."""
+"""Builds the peers' plug-ins (peers/peer.h) against the packages that this machine has.
+
+`compare_peers.py FOLDER WHEELS` builds them all ahead of their use. A folder keeps each plug-in
+until the peers' sources change.
+"""
 
 import importlib.metadata
 import importlib.util
@@ -7,6 +11,8 @@ import shutil
 import subprocess
 import sys
 import zipfile
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -23,8 +29,9 @@ class PlugIn:
     version: str
 
 
-def unpack_wheels(wheels: Path, site: Path) -> None:
-    """Makes the wheels in a folder count as installed, for a machine without a network."""
+def unpack_wheels(wheels: Path, folder: Path) -> None:
+    """Makes the wheels count as installed, for a machine without a network."""
+    site = folder / "site"
     for wheel in sorted(wheels.glob("*.whl")):
         with zipfile.ZipFile(wheel) as archive:
             archive.extractall(site)
@@ -45,6 +52,10 @@ def _compile(name: str, folder: Path, flags: list[str], libraries: list[Path]) -
     if nvcc is None:
         raise UnavailableError("nvcc is not on PATH or under CUDA_HOME")
     output = folder / f"{name}.so"
+    changed = max(source.stat().st_mtime for source in SOURCES.iterdir())
+    if output.exists() and output.stat().st_mtime > changed:
+        return output
+    folder.mkdir(parents=True, exist_ok=True)
     command = [nvcc, "-std=c++20", "-O3", "-DNDEBUG", "-shared", "-Xcompiler=-fPIC"]
     command += [*flags, str(SOURCES / f"{name}.cu"), "-o", str(output)]
     # An old-style rpath also serves the libraries' own dependencies.
@@ -88,3 +99,21 @@ def build_rmm(folder: Path) -> PlugIn:
     libraries = [rmm / "lib64/librmm.so", logger / "lib64/librapids_logger.so"]
     library = _compile("rmm_peer", folder, flags, libraries)
     return PlugIn(library, f"RMM {(rmm / 'VERSION').read_text().strip()}")
+
+
+BUILDERS = {"torch": build_torch, "rmm": build_rmm}
+
+
+def main() -> None:
+    if len(sys.argv) != 3:
+        sys.exit(__doc__)
+    folder = Path(sys.argv[1]).absolute()
+    unpack_wheels(Path(sys.argv[2]), folder)
+    builders: list[Callable[[Path], object]] = [*BUILDERS.values(), build_torch_pinned]
+    with ThreadPoolExecutor() as background:
+        for build in [background.submit(builder, folder) for builder in builders]:
+            print(build.exception() or build.result())  # Its user reports a failure in full.
+
+
+if __name__ == "__main__":
+    main()

@@ -2,9 +2,22 @@
 
 import math
 import re
+from statistics import fmean, geometric_mean, median
 
-from compare_results import LABELS, MICRO_CASES, OURS, PEERS, Results, cases_on
+from compare_results import LABELS, MICRO_CASES, OURS, PEERS, TRIMMED_CASES, Results, cases_on
 from compare_targets import Target, all_targets, trace_targets
+
+# Each one's title, kind of case, and figure.
+TRACE_FIGURES = [
+    ("Warm replay", "replay", "ns"),
+    ("Second pass", "replay", "second_ns"),
+    ("Cold pass", "replay", "cold_ns"),
+    ("99.9th percentile", "replay", "p999_ns"),
+    ("Slowest allocation", "replay", "max_ns"),
+    ("Held / peak live", "held", "held"),
+    ("Held after two passes", "held", "warm_held"),
+    ("Fits", "fits", "fits"),
+]
 
 
 def _plain(text: str) -> str:
@@ -37,7 +50,7 @@ def _row_name(case: str) -> str:
     return _plain(case.rpartition("/")[2])
 
 
-def _targets(targets: list[Target]) -> str:
+def _targets(title: str, targets: list[Target]) -> str:
     rows = []
     for target in targets:
         unit, sign = target.series.unit, "≥" if target.series.higher_is_better else "≤"
@@ -50,7 +63,7 @@ def _targets(targets: list[Target]) -> str:
         rows.append(
             [target.name, shown, f"{sign} {target.at_least:g}{unit}", goal, target.verdict()]
         )
-    return _table("Targets", ["", "measured", "target", "goal", "verdict"], rows)
+    return _table(title, ["", "measured", "target", "goal", "verdict"], rows)
 
 
 def _cell(results: Results, allocator: str, case: str, figure: str) -> str:
@@ -76,60 +89,74 @@ def _by_allocator(results: Results, title: str, cases: list[str], figure: str) -
     return _table(title, ["", *(LABELS[name] for name in columns)], rows)
 
 
-def _remaps(results: Results, replays: list[str]) -> str:
+def _remaps(results: Results, title: str, replays: list[str]) -> str:
     figures = ["cold_remaps", "second_remaps", "warm_remaps"]
     rows = [
         [_row_name(case), *(f"{results.get('stowage', case, name):,.0f}" for name in figures)]
         for case in replays
         if results.get("stowage", case, "cold_remaps") is not None
     ]
-    return _table("Stowage's remaps", ["", "pass 1", "pass 2", "passes 2 to 4"], rows)
+    return _table(title, ["", "pass 1", "pass 2", "passes 2 to 4"], rows)
 
 
-def peer_wins(results: Results, micro_cases: list[str], traces: list[str]) -> list[str]:
-    contests = [(case, "ns") for case in micro_cases]
-    for kind, figures in {
-        "replay": ["ns", "second_ns", "cold_ns", "p999_ns", "max_ns"],
-        "held": ["held", "warm_held"],
-        "fits": ["fits"],
-    }.items():
-        contests += [(case, figure) for figure in figures for case in cases_on(kind, traces)]
+def peer_wins(results: Results, ours: str, cases: list[str], figure: str) -> list[str]:
     wins = []
-    for case, figure in contests:
-        best = results.best(PEERS, case, figure)
-        beaten = [
-            f"{_number(value)} ({LABELS[name]})"
-            for name in OURS
-            if best and (value := results.get(name, case, figure)) is not None and value > best[0]
-        ]
-        if best and beaten:
-            winner = f"{LABELS[best[1]]} {_number(best[0])}"
-            wins.append(f"{case}, {figure}: {winner} against {' and '.join(beaten)}")
+    for case in cases:
+        best, value = results.best(PEERS, case, figure), results.get(ours, case, figure)
+        if best and value is not None and value > best[0]:
+            wins.append(f"{_row_name(case)} ({LABELS[best[1]]}, {value / best[0]:.3g}x)")
     return wins
 
 
-def _trace_tables(results: Results, traces: list[str]) -> str:
-    replays = cases_on("replay", traces)
-    tables = [
-        ("Replay: ns a pair, median of passes 2 to 4", "replay", "ns"),
-        ("Replay: ns a pair, pass 2 alone", "replay", "second_ns"),
-        ("Replay: ns a pair, cold pass", "replay", "cold_ns"),
-        ("One warm allocation: 99.9th percentile, ns", "replay", "p999_ns"),
-        ("One warm allocation: maximum, ns", "replay", "max_ns"),
-        ("Held / peak live", "held", "held"),
-        ("Held / peak live, after a second pass", "held", "warm_held"),
-        ("Fits: least free memory / peak live", "fits", "fits"),
+def _wins_table(results: Results, title: str, micro_cases: list[str], traces: list[str]) -> str:
+    contests = [("Micro cases", micro_cases, "ns")]
+    contests += [(name, cases_on(kind, traces), figure) for name, kind, figure in TRACE_FIGURES]
+    rows = [
+        [name, *cells]
+        for name, cases, figure in contests
+        if any(cells := [", ".join(peer_wins(results, ours, cases, figure)) for ours in OURS])
     ]
+    header = ["", *(f"against {LABELS[ours]}" for ours in OURS)]
+    return _table(title, header, rows or [["nowhere", "", ""]])
+
+
+def _trace_tables(results: Results, prefix: str, traces: list[str]) -> str:
     text = "".join(
-        _by_allocator(results, title, cases_on(kind, traces), figure)
-        for title, kind, figure in tables
+        _by_allocator(results, prefix + title, cases_on(kind, traces), figure)
+        for title, kind, figure in TRACE_FIGURES
     )
-    return text + _remaps(results, replays)
+    return text + _remaps(results, prefix + "Stowage's remaps", cases_on("replay", traces))
+
+
+def _headline(results: Results) -> str:
+    rows = []
+    for name in results.figures:
+        times = results.complete(name, cases_on("replay", results.traces))
+        held = results.complete(name, cases_on("held", results.traces), "held")
+        if times and name != "baseline":
+            fixed = "takes its pool up front" if name.startswith("rmm") else ""
+            cells = [LABELS[name], f"{geometric_mean(times):,.0f}"]
+            cells.append(f"{fmean(held):.3f}" if held else fixed)
+            rows.append([f"**{cell}**" if cell and name in OURS else cell for cell in cells])
+    header = ["", "ns for an allocation and its free", "memory held / peak live"]
+    return _table("Headline", header, rows)
+
+
+def _machine(results: Results) -> str:
+    facts = [f"{name}: {value}" for name, value in results.machine.items()]
+    if series := [times for cases in results.rounds.values() for times in cases.values()]:
+        counts = [len(times) for times in series]
+        spread = median(max(times) / min(times) for times in series)
+        facts.append(
+            f"rounds: {min(counts)} to {max(counts)} of each case;"
+            f" the slowest typically took {spread:.2f} times as long as the fastest"
+        )
+    return _list("Machine", facts)
 
 
 def summary(results: Results) -> str:
     return (
-        _targets(all_targets(results))
+        _targets("Targets", all_targets(results))
         + _list("Failures", results.failures)
         + _list("Left out", results.left_out)
     )
@@ -137,14 +164,15 @@ def summary(results: Results) -> str:
 
 def report(results: Results) -> str:
     micro = [*MICRO_CASES, "threads_1", "scale_100k", "scale_1m", "get"]
-    text = "## Comparison\n\n"
-    text += _list("Machine", [f"{name}: {value}" for name, value in results.machine.items()])
-    text += summary(results)
-    text += _by_allocator(results, "Micro cases: ns a pair, or a Get", micro, "ns")
-    text += _trace_tables(results, results.traces)
-    text += _list("Where a peer wins", peer_wins(results, MICRO_CASES, results.traces))
+    text = "## Comparison\n\nTimes are in ns. benchmarks/README.md has the method.\n\n"
+    text += _machine(results) + _headline(results) + summary(results)
+    text += _by_allocator(results, "Micro cases", micro, "ns")
+    text += _trace_tables(results, "", results.traces)
+    text += _by_allocator(results, "Held / live after a trim", TRIMMED_CASES, "held")
+    text += _wins_table(results, "Where a peer wins", MICRO_CASES, results.traces)
     if results.held_out:
-        text += "## Held-out traces\n\n" + _targets(trace_targets(results, results.held_out))
-        text += _trace_tables(results, results.held_out)
-        text += _list("Where a peer wins", peer_wins(results, [], results.held_out))
+        text += "## Held-out traces\n\n"
+        text += _targets("Held out: Targets", trace_targets(results, results.held_out))
+        text += _trace_tables(results, "Held out: ", results.held_out)
+        text += _wins_table(results, "Held out: Where a peer wins", [], results.held_out)
     return text.rstrip() + "\n"

@@ -20,6 +20,7 @@ PEERS = [name for name in LABELS if name not in (*OURS, "baseline")]
 
 # workload.h defines these. A case on a trace is named replay/TRACE, held/TRACE or fits/TRACE.
 MICRO_CASES = ["pair_1kib", "pair_64mib", "churn_1k", "churn_100k", "threads_8"]
+TRIMMED_CASES = ["trimmed/uniform", "trimmed/log_uniform"]
 
 
 @dataclass
@@ -31,6 +32,8 @@ class Results:
     figures: dict[str, dict[str, dict[str, float]]] = field(default_factory=dict)
     failures: list[str] = field(default_factory=list)
     left_out: list[str] = field(default_factory=list)
+    # By allocator and case, each round's "ns".
+    rounds: dict[str, dict[str, list[float]]] = field(default_factory=dict)
 
     @staticmethod
     def load(path: Path) -> "Results":
@@ -39,8 +42,25 @@ class Results:
     def save(self, path: Path) -> None:
         path.write_text(json.dumps(asdict(self), indent=1) + "\n")
 
+    def add_round(self, allocator: str, case: str, figures: dict[str, float]) -> None:
+        """The one rule for rounds: each time is the least seen, since a busy host only adds time.
+
+        The other figures are the first round's.
+        """
+        kept = self.figures.setdefault(allocator, {}).setdefault(case, dict(figures))
+        for name, value in figures.items():
+            if name == "ns" or name.endswith("_ns"):
+                kept[name] = min(kept[name], value)
+        if "ns" in figures:
+            self.rounds.setdefault(allocator, {}).setdefault(case, []).append(figures["ns"])
+
     def get(self, allocator: str, case: str, figure: str = "ns") -> float | None:
         return self.figures.get(allocator, {}).get(case, {}).get(figure)
+
+    def complete(self, allocator: str, cases: list[str], figure: str = "ns") -> list[float]:
+        """Returns the figure of each case, or nothing if one is missing."""
+        values = [self.get(allocator, case, figure) for case in cases]
+        return [] if None in values else [value for value in values if value is not None]
 
     def best(self, rivals: list[str], case: str, figure: str = "ns") -> tuple[float, str] | None:
         """Returns the lowest figure among the rivals, and whose it is."""

@@ -1,8 +1,11 @@
-// Measures one allocator on the GPU for compare.py, and prints a line of JSON
-// as each case ends. A case that fails does not stop the others.
+// Measures one allocator on the GPU for compare.py. It prints a line of JSON
+// when it is ready, and one for each case that a line of its input names.
+// Between cases it holds no memory of the allocator's, so that workers can take
+// turns.
 
 #include <unistd.h>
 
+#include <functional>
 #include <iostream>
 #include <map>
 #include <memory>
@@ -12,6 +15,7 @@
 #include <vector>
 
 #include "CLI/CLI.hpp"
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "nlohmann/json.hpp"
@@ -54,40 +58,70 @@ absl::Status WarmUp(const Allocator& allocator) {
       {TraceEvent::Allocate(0, 0, 1024), TraceEvent::Free(0, 0)});
 }
 
-class Worker {
+// Reads the traces and makes the workloads ahead of the measurements.
+class Cases {
  public:
-  Worker(const Flags& flags, const Allocator& allocator)
+  using Measurement = std::function<absl::StatusOr<Figures>()>;
+
+  Cases(const Flags& flags, const Allocator& allocator)
       : flags_(flags), allocator_(allocator) {}
 
+  void Prepare(const std::string& name) {
+    if (!prepared_.contains(name)) prepared_.emplace(name, Make(name));
+  }
+
   absl::StatusOr<Figures> Measure(const std::string& name) {
-    const auto [kind, trace_name] = std::pair<std::string, std::string>(
+    if (!absl::StartsWith(name, "fits/")) ballast_.reset();
+    Prepare(name);
+    const absl::StatusOr<Measurement>& measurement = prepared_.at(name);
+    STOWAGE_RETURN_IF_ERROR(measurement.status());
+    return (*measurement)();
+  }
+
+ private:
+  absl::StatusOr<Measurement> Make(const std::string& name) {
+    const auto [kind, subject] = std::pair<std::string, std::string>(
         absl::StrSplit(name, absl::MaxSplits('/', 1)));
-    if (kind != "fits") ballast_.reset();
     for (const ChurnCase& churn_case : kChurnCases) {
-      if (name == churn_case.name) return MeasureChurn(allocator_, churn_case);
+      if (name != churn_case.name) continue;
+      return [this, workloads = MakeWorkloads(churn_case)] {
+        return MeasureChurn(allocator_, workloads);
+      };
     }
-    if (name == "get") return MeasureCall(allocator_, HandleCall::kGet);
-    if (name == "bandwidth") return MeasureBandwidth(allocator_);
+    for (const SparseCase& sparse_case : kSparseCases) {
+      if (kind != "trimmed" || subject != sparse_case.name) continue;
+      return [this, workload = SparseWorkload(sparse_case)] {
+        return MeasureTrimmed(allocator_, workload);
+      };
+    }
+    if (name == "get") {
+      return [this] { return MeasureCall(allocator_, HandleCall::kGet); };
+    }
+    if (name == "bandwidth")
+      return [this] { return MeasureBandwidth(allocator_); };
     if (kind != "replay" && kind != "held" && kind != "fits") {
       return MakeError(ErrorKind::kInvalidArgument, "there is no such case");
     }
 
-    if (!traces_.contains(trace_name)) {
+    if (!traces_.contains(subject)) {
       STOWAGE_ASSIGN_OR_RETURN(
-          Trace trace, ReadTrace(flags_.traces + "/" + trace_name + ".csv.xz"));
-      traces_.emplace(trace_name, std::move(trace));
+          Trace trace, ReadTrace(flags_.traces + "/" + subject + ".csv.xz"));
+      traces_.emplace(subject, std::move(trace));
     }
-    const Trace& trace = traces_.at(trace_name);
-    if (kind == "replay") return MeasureReplay(allocator_, trace);
-    if (kind == "held") return MeasureHeld(allocator_, trace);
-    if (!ballast_) ballast_.emplace(*allocator_.gpu);
-    return MeasureFits(allocator_, trace, *ballast_, flags_.fits_seconds);
+    const Trace& trace = traces_.at(subject);
+    if (kind == "replay")
+      return [&] { return MeasureReplay(allocator_, trace); };
+    if (kind == "held") return [&] { return MeasureHeld(allocator_, trace); };
+    return [&] {
+      if (!ballast_) ballast_.emplace(*allocator_.gpu);
+      return MeasureFits(allocator_, trace, *ballast_, flags_.fits_seconds);
+    };
   }
 
- private:
   const Flags& flags_;
   const Allocator& allocator_;
   std::map<std::string, Trace> traces_;
+  std::map<std::string, absl::StatusOr<Measurement>> prepared_;
   // Kept from one trace to the next, because most of the card is slow to take.
   std::optional<Ballast> ballast_;
 };
@@ -106,25 +140,32 @@ absl::Status Describe() {
   return absl::OkStatus();
 }
 
+void Answer(const nlohmann::json& line) {
+  alarm(0);
+  std::cout << line << "\n" << std::flush;
+}
+
 absl::Status Run(const Flags& flags) {
   if (flags.describe) return Describe();
   alarm(kCaseSeconds);
   STOWAGE_ASSIGN_OR_RETURN(const std::unique_ptr<Gpu> gpu, Gpu::Open());
   STOWAGE_ASSIGN_OR_RETURN(const Allocator allocator, Choose(*gpu, flags));
   STOWAGE_RETURN_IF_ERROR(WarmUp(allocator));
-  Worker worker(flags, allocator);
-  for (const std::string& name : flags.cases) {
+  Cases cases(flags, allocator);
+  for (const std::string& name : flags.cases) cases.Prepare(name);
+  Answer({{"ready", true}});
+  for (std::string name; std::getline(std::cin, name);) {
     alarm(kCaseSeconds);
     const Stopwatch watch;
-    const absl::StatusOr<Figures> figures = worker.Measure(name);
-    nlohmann::json line = {{"case", name}};
+    const absl::StatusOr<Figures> figures = cases.Measure(name);
+    nlohmann::json line;
     if (figures.ok()) {
       line["figures"] = *figures;
       line["figures"]["wall_seconds"] = watch.seconds();
     } else {
       line["error"] = std::string(figures.status().message());
     }
-    std::cout << line << "\n" << std::flush;
+    Answer(line);
   }
   return absl::OkStatus();
 }
@@ -138,8 +179,8 @@ int main(int argc, char** argv) {
   app.add_option("allocator", flags.allocator,
                  "stowage, stowage_c, baseline, driver, or a plug-in's peer");
   app.add_option("cases", flags.cases,
-                 "such as churn_1k, get, bandwidth, replay/TRACE, held/TRACE "
-                 "and fits/TRACE");
+                 "to prepare, such as churn_1k, get, bandwidth, replay/TRACE, "
+                 "held/TRACE, fits/TRACE and trimmed/uniform");
   app.add_option("--library", flags.library, "libstowage.so, or the plug-in");
   app.add_option("--traces", flags.traces, "the folder of TRACE.csv.xz")
       ->default_val("benchmarks/traces");

@@ -24,9 +24,11 @@ absl::StatusOr<uint64_t> Gpu::FreeBytes() const {
   return free;
 }
 
-absl::Status Gpu::Settle() const {
+absl::Status Gpu::Settle(uint64_t bytes) const {
+  constexpr uint64_t kScrubbedInANanosecond = 400;
   STOWAGE_RETURN_IF_ERROR(STOWAGE_CU(driver(), CtxSynchronize));
-  std::this_thread::sleep_for(std::chrono::milliseconds(120));
+  std::this_thread::sleep_for(
+      std::chrono::nanoseconds(bytes / kScrubbedInANanosecond));
   return absl::OkStatus();
 }
 

@@ -34,9 +34,9 @@ class Gpu {
 
   absl::StatusOr<uint64_t> FreeBytes() const;
 
-  // Waits until the driver has scrubbed the memory last given back to it, which
-  // would otherwise slow the next allocations.
-  absl::Status Settle() const;
+  // Waits for the device, and then for as long as the driver may take to scrub
+  // `bytes` that it was just given back. That would slow the next allocations.
+  absl::Status Settle(uint64_t bytes) const;
 
  private:
   const Context& context_;

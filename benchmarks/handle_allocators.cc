@@ -24,8 +24,16 @@ class HandlePool final : public Pool {
     return NewHandlePlayer(storages_, slots);
   }
 
+  absl::Status Trim() override {
+    if constexpr (kIsStowage) {
+      return storages_[0]->pool().Trim();
+    } else {
+      return absl::OkStatus();
+    }
+  }
+
   std::optional<Statistics> statistics() override {
-    if constexpr (requires(Storage& storage) { storage.pool(); }) {
+    if constexpr (kIsStowage) {
       return storages_[0]->pool().statistics();
     } else {
       return std::nullopt;
@@ -74,6 +82,9 @@ class HandlePool final : public Pool {
   }
 
  private:
+  static constexpr bool kIsStowage =
+      requires(Storage& storage) { storage.pool(); };
+
   const Storages<Storage> storages_;
   std::mt19937 random_;
 };

@@ -5,9 +5,11 @@
 
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "absl/types/span.h"
 #include "stowage/benchmarks/allocator.h"
 #include "stowage/benchmarks/workload.h"
 #include "stowage/tools/trace.h"
@@ -22,13 +24,16 @@ absl::StatusOr<std::unique_ptr<Pool>> OpenRoomy(const Allocator& allocator,
                                                 uint32_t streams,
                                                 uint64_t live_bytes);
 
-// ns          for a pair on one thread: the median of rounds after a warm-up
+// Destroys the pool, and leaves the card settled for whoever is timed next.
+absl::Status Close(const Allocator& allocator, std::unique_ptr<Pool> pool);
+
+// ns          for a pair on one thread: the median of samples after a warm-up
 // host_bytes  resident memory that the process gained, for each live buffer
 // remaps      in all, where the pool counts them
 absl::StatusOr<Figures> MeasureChurn(const Allocator& allocator,
-                                     const ChurnCase& churn_case);
+                                     absl::Span<const Workload> workloads);
 
-// ns  for one call with 1,000 buffers live: the median of rounds
+// ns  for one call with 1,000 buffers live: the median of samples
 absl::StatusOr<Figures> MeasureCall(const Allocator& allocator,
                                     HandleCall call);
 
@@ -51,9 +56,13 @@ absl::StatusOr<Figures> MeasureReplay(const Allocator& allocator,
 absl::StatusOr<Figures> MeasureHeld(const Allocator& allocator,
                                     const Trace& trace);
 
-// fits       the least free memory, over the peak of live bytes, in which a
-// pass
-//            completes; absent if no ratio up to 2 was found within `seconds`
+// held  what the driver has given out after the frees and the pool's own trim,
+//       over the live bytes
+absl::StatusOr<Figures> MeasureTrimmed(const Allocator& allocator,
+                                       const SparseWorkload& workload);
+
+// fits       the least free memory, over the peak of live bytes, that serves a
+//            pass; absent if no ratio up to 2 was found within `seconds`
 // fails_at   the greatest ratio at which it ran out of memory, if any
 absl::StatusOr<Figures> MeasureFits(const Allocator& allocator,
                                     const Trace& trace, Ballast& ballast,

@@ -62,7 +62,7 @@ absl::StatusOr<double> TimeRatio(
 
 // Leaves the pool with more free memory than the two large buffers take.
 absl::Status UseAndFree(Pool& pool) {
-  const Workload workload = MakeWorkload({"", 3'000, 256, 16 << 20}, 0);
+  const Workload workload = MakeWorkloads({"", 3'000, 256, 16 << 20})[0];
   const std::unique_ptr<TracePlayer> player =
       pool.NewPlayer(workload.fill.size());
   STOWAGE_RETURN_IF_ERROR(player->Play(workload.fill));

@@ -7,6 +7,7 @@
 #include <latch>
 #include <optional>
 #include <thread>
+#include <utility>
 #include <vector>
 
 #include "stowage/benchmarks/measure.h"
@@ -16,11 +17,11 @@
 namespace stowage::bench {
 namespace {
 
-// Rounds are bounded by time, since allocators differ a thousandfold. A round
-// is long enough to hold its share of rare, slow calls such as remaps.
-constexpr double kRoundSeconds = 0.02;
-constexpr size_t kRounds = 7;
-constexpr int kWarmUpRounds = 5;
+// Samples are bounded by time, since allocators differ a thousandfold. One is
+// long enough to hold its share of rare, slow calls such as remaps.
+constexpr double kSampleSeconds = 0.01;
+constexpr size_t kSamples = 5;
+constexpr int kWarmUpSamples = 6;
 constexpr size_t kEventsBetweenClockReads = 512;
 
 double ResidentBytes() {
@@ -33,8 +34,7 @@ double ResidentBytes() {
 // One thread's part.
 class Churner {
  public:
-  Churner(const ChurnCase& churn_case, uint32_t stream)
-      : workload_(MakeWorkload(churn_case, stream)) {}
+  explicit Churner(const Workload& workload) : workload_(workload) {}
 
   uint64_t live_bytes() const {
     uint64_t bytes = 0;
@@ -42,35 +42,35 @@ class Churner {
     return bytes;
   }
   uint64_t table_bytes() const { return player_->table_bytes(); }
-  const std::vector<double>& rounds() const { return rounds_; }
+  const std::vector<double>& samples() const { return samples_; }
 
-  // Goes on after its last round until `unfinished` is 0, so that every thread
+  // Goes on after its last sample until `unfinished` is 0, so that every thread
   // is timed with all the others running.
   absl::Status Run(Pool& pool, std::latch& filled,
                    std::atomic<uint32_t>& unfinished) {
     player_ = pool.NewPlayer(workload_.fill.size());
     absl::Status status = player_->Play(workload_.fill);
     filled.arrive_and_wait();
-    if (status.ok()) status = TimeRounds();
+    if (status.ok()) status = TimeSamples();
     --unfinished;
-    while (status.ok() && unfinished > 0) status = Round().status();
+    while (status.ok() && unfinished > 0) status = Sample().status();
     return status;
   }
 
   absl::Status Drain() { return player_->Play(workload_.drain); }
 
  private:
-  absl::Status TimeRounds() {
-    for (int round = 0; round < kWarmUpRounds; ++round) {
-      STOWAGE_RETURN_IF_ERROR(Round().status());
+  absl::Status TimeSamples() {
+    for (int sample = 0; sample < kWarmUpSamples; ++sample) {
+      STOWAGE_RETURN_IF_ERROR(Sample().status());
     }
-    while (rounds_.size() < kRounds) {
-      STOWAGE_ASSIGN_OR_RETURN(rounds_.emplace_back(), Round());
+    while (samples_.size() < kSamples) {
+      STOWAGE_ASSIGN_OR_RETURN(samples_.emplace_back(), Sample());
     }
     return absl::OkStatus();
   }
 
-  absl::StatusOr<double> Round() {
+  absl::StatusOr<double> Sample() {
     const absl::Span<const TraceEvent> churn = workload_.churn;
     const uint64_t before = player_->played();
     const Stopwatch watch;
@@ -78,14 +78,14 @@ class Churner {
       const auto events = churn.subspan(next_, kEventsBetweenClockReads);
       STOWAGE_RETURN_IF_ERROR(player_->Play(events));
       next_ = (next_ + events.size()) % churn.size();
-    } while (watch.seconds() < kRoundSeconds);
+    } while (watch.seconds() < kSampleSeconds);
     return 2 * watch.nanoseconds() / (player_->played() - before);
   }
 
-  const Workload workload_;
+  const Workload& workload_;
   std::unique_ptr<TracePlayer> player_;
   size_t next_ = 0;
-  std::vector<double> rounds_;
+  std::vector<double> samples_;
 };
 
 absl::Status RunOnThreads(const Allocator& allocator, Pool& pool,
@@ -121,17 +121,22 @@ absl::StatusOr<std::unique_ptr<Pool>> OpenRoomy(const Allocator& allocator,
   return allocator.open(streams, capacity / kMiB * kMiB);
 }
 
+absl::Status Close(const Allocator& allocator, std::unique_ptr<Pool> pool) {
+  if (allocator.gpu == nullptr) return absl::OkStatus();
+  STOWAGE_ASSIGN_OR_RETURN(const uint64_t before, allocator.gpu->FreeBytes());
+  pool.reset();
+  STOWAGE_ASSIGN_OR_RETURN(const uint64_t after, allocator.gpu->FreeBytes());
+  return allocator.gpu->Settle(std::max(after, before) - before);
+}
+
 absl::StatusOr<Figures> MeasureChurn(const Allocator& allocator,
-                                     const ChurnCase& churn_case) {
-  std::vector<Churner> churners;
+                                     absl::Span<const Workload> workloads) {
+  std::vector<Churner> churners(workloads.begin(), workloads.end());
   uint64_t live_bytes = 0;
-  for (uint32_t stream = 0; stream < churn_case.threads; ++stream) {
-    live_bytes += churners.emplace_back(churn_case, stream).live_bytes();
-  }
+  for (const Churner& churner : churners) live_bytes += churner.live_bytes();
   const double resident_before = ResidentBytes();
-  STOWAGE_ASSIGN_OR_RETURN(
-      const std::unique_ptr<Pool> pool,
-      OpenRoomy(allocator, churn_case.threads, live_bytes));
+  STOWAGE_ASSIGN_OR_RETURN(std::unique_ptr<Pool> pool,
+                           OpenRoomy(allocator, churners.size(), live_bytes));
   STOWAGE_RETURN_IF_ERROR(RunOnThreads(allocator, *pool, churners));
 
   double host_bytes = ResidentBytes() - resident_before;
@@ -140,12 +145,14 @@ absl::StatusOr<Figures> MeasureChurn(const Allocator& allocator,
     figures["remaps"] = statistics->remaps;
   }
   for (Churner& churner : churners) {
-    figures["ns"] += Median(churner.rounds()) / churners.size();
+    figures["ns"] += Median(churner.samples()) / churners.size();
     host_bytes -= churner.table_bytes();
     // Freeing 100,000 buffers takes some of these peers many seconds.
     if (!allocator.preallocates) STOWAGE_RETURN_IF_ERROR(churner.Drain());
   }
-  figures["host_bytes"] = host_bytes / churn_case.live / churn_case.threads;
+  figures["host_bytes"] =
+      host_bytes / workloads[0].fill.size() / churners.size();
+  STOWAGE_RETURN_IF_ERROR(Close(allocator, std::move(pool)));
   return figures;
 }
 
@@ -153,11 +160,11 @@ absl::StatusOr<Figures> MeasureCall(const Allocator& allocator,
                                     HandleCall call) {
   STOWAGE_ASSIGN_OR_RETURN(const std::unique_ptr<Pool> pool,
                            OpenRoomy(allocator, 1, 0));
-  std::vector<double> rounds(101);
-  for (double& round : rounds) {
-    STOWAGE_ASSIGN_OR_RETURN(round, pool->TimeCall(call));
+  std::vector<double> samples(101);
+  for (double& sample : samples) {
+    STOWAGE_ASSIGN_OR_RETURN(sample, pool->TimeCall(call));
   }
-  return Figures{{"ns", Median(rounds)}};
+  return Figures{{"ns", Median(samples)}};
 }
 
 }  // namespace stowage::bench

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "stowage/benchmarks/measure.h"
@@ -67,12 +68,14 @@ absl::StatusOr<Trial> TryToFit(const Allocator& allocator, const Trace& trace,
 absl::StatusOr<Figures> MeasureReplay(const Allocator& allocator,
                                       const Trace& trace) {
   if (allocator.gpu != nullptr) {
-    STOWAGE_RETURN_IF_ERROR(allocator.gpu->Settle());
+    STOWAGE_RETURN_IF_ERROR(
+        allocator.gpu->streams().First(trace.streams).status());
   }
   Stopwatch watch;
-  STOWAGE_ASSIGN_OR_RETURN(
-      const std::unique_ptr<Pool> pool,
-      OpenRoomy(allocator, trace.streams, trace.peak_live_bytes));
+  // A fixed pool may come to keep the whole peak apart for each stream.
+  STOWAGE_ASSIGN_OR_RETURN(std::unique_ptr<Pool> pool,
+                           OpenRoomy(allocator, trace.streams,
+                                     trace.streams * trace.peak_live_bytes));
   const std::unique_ptr<TracePlayer> player = pool->NewPlayer(trace.slots);
   std::vector<double> passes(4);
   std::vector<std::optional<Statistics>> after;
@@ -94,6 +97,7 @@ absl::StatusOr<Figures> MeasureReplay(const Allocator& allocator,
     figures["pool_held"] =
         static_cast<double>(last->peak_held_bytes) / trace.peak_live_bytes;
   }
+  STOWAGE_RETURN_IF_ERROR(Close(allocator, std::move(pool)));
   return figures;
 }
 
@@ -127,6 +131,24 @@ absl::StatusOr<Figures> MeasureHeld(const Allocator& allocator,
                      "or another process is using the card");
   }
   return figures;
+}
+
+absl::StatusOr<Figures> MeasureTrimmed(const Allocator& allocator,
+                                       const SparseWorkload& workload) {
+  Gpu& gpu = *allocator.gpu;
+  STOWAGE_RETURN_IF_ERROR(gpu.streams().First(1).status());
+  STOWAGE_ASSIGN_OR_RETURN(const uint64_t idle_free, gpu.FreeBytes());
+  STOWAGE_ASSIGN_OR_RETURN(const std::unique_ptr<Pool> pool,
+                           OpenRoomy(allocator, 1, 10 * workload.live_bytes));
+  const uint32_t slots = workload.fill.size();
+  const std::unique_ptr<TracePlayer> player = pool->NewPlayer(slots);
+  STOWAGE_RETURN_IF_ERROR(player->Play(workload.fill));
+  STOWAGE_RETURN_IF_ERROR(player->Play(workload.frees));
+  STOWAGE_RETURN_IF_ERROR(pool->Trim());
+  STOWAGE_ASSIGN_OR_RETURN(const double free, gpu.FreeBytes());
+  STOWAGE_RETURN_IF_ERROR(
+      player->Play(ClosingFrees(workload.survivors, slots)));
+  return Figures{{"held", (idle_free - free) / workload.live_bytes}};
 }
 
 absl::StatusOr<Figures> MeasureFits(const Allocator& allocator,

@@ -62,6 +62,11 @@ class PeerPool final : public Pool {
         slots);
   }
 
+  absl::Status Trim() override {
+    if (peer_.trim != nullptr) peer_.trim();
+    return absl::OkStatus();
+  }
+
  private:
   const Peer peer_;
   const int device_;
@@ -122,7 +127,12 @@ Allocator DriverPoolAllocator(Gpu& gpu) {
   const auto free = [](void* pointer, size_t, int, CUstream stream) {
     pool->driver.MemFreeAsync(reinterpret_cast<CUdeviceptr>(pointer), stream);
   };
-  return PeerAllocator(&gpu, {open, [] { delete pool; }, allocate, free});
+  const auto trim = [] {
+    pool->driver.CtxSynchronize();
+    pool->driver.MemPoolTrimTo(pool->handle, 0);
+  };
+  return PeerAllocator(&gpu, {open, [] { delete pool; }, allocate, free,
+                              /*preallocates=*/false, trim});
 }
 
 absl::StatusOr<Allocator> PointerAllocator(Gpu& gpu,
@@ -131,6 +141,7 @@ absl::StatusOr<Allocator> PointerAllocator(Gpu& gpu,
   STOWAGE_RETURN_IF_ERROR(Find(library, "stowage_empty_cache", peer.close));
   STOWAGE_RETURN_IF_ERROR(Find(library, "stowage_malloc", peer.allocate));
   STOWAGE_RETURN_IF_ERROR(Find(library, "stowage_free", peer.free));
+  peer.trim = peer.close;
   return PeerAllocator(&gpu, peer);
 }
 

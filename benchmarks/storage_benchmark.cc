@@ -1,6 +1,6 @@
 // `./dev bench`: Stowage on host pages and on the GPU, beside the baseline.
 //
-// Each case makes its own rounds (measure.h), the same as in compare.py, and
+// Each case makes its own samples (measure.h), the same as in compare.py, and
 // reports their result as one iteration. So Time is for one call or one pair,
 // while CPU covers the whole case.
 
@@ -100,7 +100,7 @@ void AddCases(Suite& suite, const std::vector<Path>& traces) {
   }
   for (const ChurnCase& churn_case : kChurnCases) {
     const auto measure = [&churn_case](const Allocator& allocator) {
-      return MeasureChurn(allocator, churn_case);
+      return MeasureChurn(allocator, MakeWorkloads(churn_case));
     };
     suite.Add(churn_case.name, measure);
     suite.Register(absl::StrCat(churn_case.name, "/overhead"), IdleAllocator(),

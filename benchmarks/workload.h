@@ -41,8 +41,27 @@ struct Workload {
   std::vector<TraceEvent> drain;
 };
 
-// The same for every allocator, and different for each stream.
-Workload MakeWorkload(const ChurnCase& churn_case, uint32_t stream);
+// One for each thread, and the same for every allocator.
+std::vector<Workload> MakeWorkloads(const ChurnCase& churn_case);
+
+// 100,000 buffers of 4 KiB to 1 MiB, of which a random nine tenths are freed.
+struct SparseCase {
+  const char* name;
+  bool log_uniform;
+};
+
+inline constexpr SparseCase kSparseCases[] = {{"uniform", false},
+                                              {"log_uniform", true}};
+
+struct SparseWorkload {
+  explicit SparseWorkload(const SparseCase& sparse_case);
+
+  std::vector<TraceEvent> fill;
+  std::vector<TraceEvent> frees;
+  // Those of `fill` that stay live, and their bytes.
+  std::vector<TraceEvent> survivors;
+  uint64_t live_bytes = 0;
+};
 
 }  // namespace stowage::bench
 

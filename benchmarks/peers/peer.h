@@ -25,6 +25,8 @@ struct Peer {
   // Whether `open` takes `capacity` bytes and never more, and `close` returns
   // them even under live buffers. The others ignore `capacity`.
   bool preallocates;
+  // Gives the driver what it can, with buffers still live. Null if it cannot.
+  void (*trim)();
 };
 
 }  // namespace stowage::bench

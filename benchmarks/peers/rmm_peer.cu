@@ -68,8 +68,12 @@ struct Calls {
   }
 
   static inline std::unique_ptr<Stack> stack;
-  static constexpr stowage::bench::Peer kPeer = {Open, Close, Allocate, Free,
-                                                 /*preallocates=*/true};
+  static constexpr stowage::bench::Peer kPeer = {Open,
+                                                 Close,
+                                                 Allocate,
+                                                 Free,
+                                                 /*preallocates=*/true,
+                                                 /*trim=*/nullptr};
 };
 
 }  // namespace

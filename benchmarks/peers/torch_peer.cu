@@ -46,8 +46,9 @@ void Free(void* pointer, size_t /*size*/, int /*device*/, CUstream /*stream*/) {
 }
 
 template <bool kExpandable>
-constexpr stowage::bench::Peer kPeer = {Open<kExpandable>, Close, Allocate,
-                                        Free, /*preallocates=*/false};
+constexpr stowage::bench::Peer kPeer = {
+    Open<kExpandable>,      Close,         Allocate, Free,
+    /*preallocates=*/false, /*trim=*/Close};
 
 }  // namespace
 

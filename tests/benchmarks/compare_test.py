@@ -1,16 +1,18 @@
 """The comparison's verdicts, its report, and its handling of a worker that fails."""
 
+import itertools
 import sys
 
 import pytest
 
 sys.path.insert(0, "benchmarks")
 
-import compare
 import compare_chart
 import compare_report
+import write_docs
 from compare_results import MICRO_CASES, PEERS, Results
 from compare_targets import all_targets
+from compare_turns import Worker, measure_in_rounds, measure_once
 
 
 @pytest.fixture
@@ -62,11 +64,9 @@ def test_a_trace_that_never_fits_is_short(results):
 
 
 def test_a_peer_that_wins_is_listed(results):
-    assert compare_report.peer_wins(results, MICRO_CASES, results.traces) == []
+    assert compare_report.peer_wins(results, "stowage", MICRO_CASES, "ns") == []
     results.figures["torch"]["churn_1k"]["ns"] = 40
-    assert compare_report.peer_wins(results, MICRO_CASES, results.traces) == [
-        "churn_1k, ns: PyTorch 40.0 against 50.0 (Stowage, handles)"
-    ]
+    assert "| Micro cases | churn_1k (PyTorch, 1.25x) |  |" in compare_report.report(results)
 
 
 def test_held_out_traces_change_no_target_and_no_point(results):
@@ -89,17 +89,56 @@ def test_messages_stay_text(results):
     assert "- a \\| \\<b\\> \\[c\\]\n" in compare_report.report(results)
 
 
-def test_a_crash_costs_only_its_own_case():
-    worker = """
+# Logs its turns in the file that it is given. A case gets slower, and then quicker.
+WORKER = """
 import json, os, signal, sys
-for case in sys.argv[2:]:
+log, allocator = sys.argv[1:3]
+print(json.dumps({"ready": True}), flush=True)
+for case, ns in zip(map(str.strip, sys.stdin), [5, 5, 9, 9, 3, 3, 7, 7]):
     if case == "hangs":
         os.kill(os.getpid(), signal.SIGALRM)
-    outcome = {"error": "no room"} if case == "fails" else {"figures": {"ns": 1}}
-    print(json.dumps({"case": case} | outcome), flush=True)
+    with open(log, "a") as turns:
+        print(allocator, case, *os.sched_getaffinity(0), file=turns)
+    answer = {"error": "no room"} if case == "fails" else {"figures": {"ns": ns, "remaps": ns}}
+    print(json.dumps(answer), flush=True)
 """
+
+
+def test_a_crash_costs_only_its_own_case(tmp_path):
     run = Results({}, [], [])
-    cases = ["first", "fails", "hangs", "last"]
-    compare.measure("driver", cases, [sys.executable, "-c", worker], run)
+    command = [sys.executable, "-c", WORKER, str(tmp_path / "log")]
+    measure_once(Worker("driver", command, ["first", "fails", "hangs", "last"]), run)
     assert list(run.figures["driver"]) == ["first", "last"]
     assert run.failures == ["driver, fails: no room", "driver, hangs: took too long"]
+
+
+def test_a_worker_that_does_not_start_says_why():
+    run = Results({}, [], [])
+    measure_in_rounds([Worker("driver", [sys.executable, "-c", "exit('no card')"], ["a"])], 9, run)
+    assert run.failures == ["driver does not start: stopped no card"]
+
+
+def test_allocators_take_turns_on_one_core_and_each_keeps_its_best_round(tmp_path):
+    run = Results({}, [], [])
+    command = [sys.executable, "-c", WORKER, str(tmp_path / "log")]
+    workers = [Worker(name, command, ["a", "b"]) for name in ("x", "y", "z")]
+    measure_in_rounds(workers, 4, run, clock=itertools.count().__next__)
+    for name in "xyz":
+        assert run.rounds[name] == {"a": [5, 9, 3], "b": [5, 9]}
+        assert run.figures[name]["a"] == {"ns": 3, "remaps": 5}
+    turns = [line.split() for line in (tmp_path / "log").read_text().splitlines()]
+    for start in range(0, len(turns), 3):
+        assert len({(case, core) for _, case, core in turns[start : start + 3]}) == 1
+    assert {name for name, *_ in turns[::3]} == {"x", "y", "z"}
+
+
+def test_the_docs_take_a_runs_tables_by_heading(results):
+    reports = {"compare.md": write_docs.sections(compare_report.report(results))}
+    other = "<!-- from other.md: Kept -->\nold\n<!-- end -->\n"
+    page = f"before\n<!-- from compare.md: Fits -->\nstale\n<!-- end -->\n{other}"
+    filled = write_docs.fill(page, reports)
+    assert filled.startswith("before\n") and filled.endswith(other)
+    assert "| a | 1.01 |" in filled and "stale" not in filled
+    assert write_docs.fill(filled, reports) == filled
+    with pytest.raises(LookupError, match="no heading 'Cold pass'"):
+        write_docs.fill(page.replace("Fits", "Cold pass"), reports)

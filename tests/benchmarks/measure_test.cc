@@ -106,7 +106,7 @@ TEST_F(MeasureTest, EachBuiltInAllocatorStartsAndEndsEmpty) {
 }
 
 TEST(Workload, SizesAreLogUniformAndEachPairReplacesOneSlot) {
-  const Workload workload = MakeWorkload({"", 100, 1 << 8, 1 << 20}, 3);
+  const Workload workload = MakeWorkloads({"", 100, 1 << 8, 1 << 20, 4})[3];
   ASSERT_EQ(workload.fill.size(), 100);
   std::vector<uint64_t> sizes;
   for (size_t i = 0; i < workload.churn.size(); i += 2) {
