@@ -7,6 +7,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
 #include "stowage/cuda_backend/device_pages.h"
 #include "stowage/cuda_backend/driver_pool.h"
 #include "stowage/cuda_backend/graph_memory.h"
@@ -121,7 +122,12 @@ CudaDevice::CudaDevice(const Context& context, Backing backing,
       captures_(std::make_unique<CaptureRegistry>(pool_)),
       pointers_(std::make_unique<PointerAllocator>(context, pool_, *captures_,
                                                    *users_)),
-      peers_{context.device()} {}
+      peers_{context.device()} {
+  if (const absl::StatusOr<PagePool*> pages = VirtualPool(); pages.ok()) {
+    growable_ = &(*pages)->OpenAnnex(Annex::Use::kPrivate);
+    shareable_ = &(*pages)->OpenAnnex(Annex::Use::kExport);
+  }
+}
 
 CudaDevice::~CudaDevice() {
   if (InForkedChild()) return;
@@ -163,6 +169,55 @@ absl::Status CudaDevice::EnablePeerAccess(int peer) {
 
 absl::StatusOr<CUdeviceptr> CudaDevice::Malloc(uint64_t size, CUstream stream) {
   return pointers_->Malloc(size, stream);
+}
+
+absl::StatusOr<CUdeviceptr> CudaDevice::Malloc(uint64_t size, CUstream stream,
+                                               const Placement& placement) {
+  if (placement.IsOrdinary()) return Malloc(size, stream);
+  if (placement.max_size > 0) {
+    return MakeError(ErrorKind::kInvalidArgument,
+                     "only a handle from Alloc can have a max_size");
+  }
+  STOWAGE_ASSIGN_OR_RETURN(Annex * annex, AnnexFor(size, placement));
+  return pointers_->MallocIn(*annex, size, stream);
+}
+
+absl::StatusOr<PagePool*> CudaDevice::VirtualPool() {
+  if (InForkedChild()) return ForkedChildError();
+  if (backing_ == Backing::kVirtualMemory) {
+    return static_cast<PagePool*>(pool_.get());
+  }
+  return MakeError(ErrorKind::kUnavailable,
+                   "buffers that grow, sleep or are shared need virtual "
+                   "memory, and this pool runs on the driver's");
+}
+
+absl::StatusOr<Annex*> CudaDevice::AnnexFor(uint64_t size,
+                                            const Placement& placement) {
+  STOWAGE_RETURN_IF_ERROR(VirtualPool().status());
+  const GroupPlace* group = placement.group;
+  const char* fault = nullptr;
+  if (placement.shareable && (placement.max_size > 0 || group != nullptr)) {
+    fault = "a shareable buffer can neither grow nor sleep";
+  } else if (placement.max_size > 0 && size > placement.max_size) {
+    fault = "the size is larger than the max_size";
+  } else if (group != nullptr && group->device_.get() != this) {
+    fault = "the sleep group belongs to another device or pool";
+  }
+  if (fault != nullptr) return MakeError(ErrorKind::kInvalidArgument, fault);
+  if (group != nullptr) return &group->annex_;
+  return placement.shareable ? shareable_ : growable_;
+}
+
+absl::StatusOr<CudaDevice::ShareablePage> CudaDevice::ShareablePageAt(
+    CUdeviceptr pointer) {
+  STOWAGE_RETURN_IF_ERROR(VirtualPool().status());
+  const Page page = shareable_->PageAt(pointer);
+  if (page.size > 0) return ShareablePage{page.handle, pointer, page.size};
+  return MakeError(ErrorKind::kInvalidArgument,
+                   absl::StrFormat("no buffer that was allocated as shareable "
+                                   "starts at %#x on device %d",
+                                   pointer, context_.device()));
 }
 
 absl::Status CudaDevice::Free(CUdeviceptr pointer, CUstream stream) {

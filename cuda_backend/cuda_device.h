@@ -11,12 +11,15 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "stowage/cuda_backend/context.h"
+#include "stowage/cuda_backend/placement.h"
 #include "stowage/runtime/memory_pool.h"
 
 namespace stowage {
 
+class Annex;
 class CaptureRegistry;
 class GraphGroup;
+class PagePool;
 class PointerAllocator;
 class Pool;
 class UserContexts;
@@ -60,6 +63,8 @@ class CudaDevice {
 
   // Memory for work on `stream`, aligned to 256 bytes. Size 0 gives pointer 0.
   absl::StatusOr<CUdeviceptr> Malloc(uint64_t size, CUstream stream);
+  absl::StatusOr<CUdeviceptr> Malloc(uint64_t size, CUstream stream,
+                                     const Placement& placement);
   // The memory is reused only behind the work queued so far on the allocating
   // stream, on `stream` and on the recorded ones. Pointer 0 is ignored, and any
   // other that is not live is kNeverIssued.
@@ -74,9 +79,24 @@ class CudaDevice {
   absl::Status SetGraphGroup(CUstream stream,
                              std::shared_ptr<GraphGroup> group);
 
+  // The one driver allocation behind a shareable buffer, good while the buffer
+  // lives. Fails with kInvalidArgument unless such a buffer starts at
+  // `pointer`.
+  struct ShareablePage {
+    CUmemGenericAllocationHandle handle;
+    CUdeviceptr address;
+    uint64_t size;
+  };
+  absl::StatusOr<ShareablePage> ShareablePageAt(CUdeviceptr pointer);
+
  private:
   friend class CudaStorage;
   friend class GraphHeap;
+  friend class SleepGroup;
+
+  absl::StatusOr<PagePool*> VirtualPool();
+  // Checks the placement, which is not ordinary.
+  absl::StatusOr<Annex*> AnnexFor(uint64_t size, const Placement& placement);
 
   // The device that has `pool`, or null.
   static std::shared_ptr<CudaDevice> Of(const Pool& pool);
@@ -90,6 +110,9 @@ class CudaDevice {
   const std::shared_ptr<UserContexts> users_;
   const std::unique_ptr<CaptureRegistry> captures_;
   const std::unique_ptr<PointerAllocator> pointers_;
+  // Null on the driver's pool.
+  Annex* growable_ = nullptr;
+  Annex* shareable_ = nullptr;
   std::mutex peers_mutex_;
   std::vector<int> peers_;
 };

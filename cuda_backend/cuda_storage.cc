@@ -112,7 +112,7 @@ inline bool CudaStorage::MayBeCapturing() const {
 }
 
 [[gnu::flatten]] absl::Status CudaStorage::Flush() {
-  if (ABSL_PREDICT_FALSE(!borrowed_.empty())) return FlushWithBorrows();
+  if (ABSL_PREDICT_FALSE(flush_has_chores_)) return FlushWithChores();
   if (ABSL_PREDICT_TRUE(ledger_->TryFlush())) return absl::OkStatus();
   return ledger_->Flush();
 }
@@ -146,10 +146,11 @@ absl::Status CudaStorage::UseBinding(const Binding& binding, size_t position,
   if (!ring_.Made(binding)) {
     fault = "it was made by another storage";
   } else if (!state.has_slot) {
-    fault = "its slot has been handed out again";
+    fault = "its slot has been handed out again, or the storage compacted";
   } else if (!state.has_buffer && !borrowed_.contains(binding.id)) {
     fault = "a Flush has freed its buffer, or ended the borrow";
-  } else if (graph != nullptr || state.is_lent || !state.has_buffer) {
+  } else if (graph != nullptr || state.is_lent || state.is_asleep ||
+             !state.has_buffer) {
     return UseAgain(binding.id, graph);
   } else {
     return absl::OkStatus();

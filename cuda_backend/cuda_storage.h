@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
@@ -67,6 +68,35 @@ class CudaStorage final : public Storage {
   absl::StatusOr<void**> KernelArguments(
       absl::Span<const KernelArgument> arguments);
 
+  // Buffers that will grow, sleep or be shared. docs/reshaping.md is the guide.
+  absl::StatusOr<StorageHandle> Alloc(uint64_t size,
+                                      const Placement& placement);
+  absl::StatusOr<UniqueBuffer> AllocBuffer(uint64_t size,
+                                           const Placement& placement);
+
+  // Takes over mapped memory of another allocator's, such as an import. It
+  // counts as live but not as held. `owner` is dropped once the buffer is freed
+  // and the work on it has passed, and may then call the driver but not the
+  // pool.
+  absl::StatusOr<UniqueBuffer> AdoptBuffer(CUdeviceptr address, uint64_t size,
+                                           std::shared_ptr<void> owner);
+
+  // Gives one of this storage's buffers any size up to its max_size, with no
+  // copy and at the same address. Returns the handle of the whole. Fails with
+  // kOutOfRange past that size, and otherwise as Alloc and Get do. The bytes
+  // that a shrink gives up are left alone until Flush, as by Dealloc, and then
+  // for as long as a borrower or a graph has the buffer.
+  absl::StatusOr<StorageHandle> Resize(StorageId id, uint64_t size);
+
+  // Flushes, packs this storage's buffers with copies on its stream, and trims
+  // the pool. Handles stay good; every binding becomes stale, and raw pointers
+  // to the buffers that moved are void. It needs no spare memory, and waits for
+  // the device. A buffer stays where it is if it has a Placement, came from
+  // AllocBuffer, or was ever borrowed, captured or passed to KeepInPlace.
+  absl::Status Compact();
+  // For a buffer whose raw pointer is kept, in a graph or anywhere else.
+  absl::Status KeepInPlace(StorageId id);
+
  private:
   struct Borrowed {
     std::shared_ptr<SharedBuffer> buffer;
@@ -90,6 +120,7 @@ class CudaStorage final : public Storage {
   absl::StatusOr<StorageHandle> AllocWithCare(uint64_t size);
   absl::StatusOr<StorageResource> GetWithCare(const StorageHandle& handle);
   absl::Status DeallocWithCare(StorageId id);
+  absl::StatusOr<UniqueBuffer> Own(const StorageHandle& handle);
   absl::StatusOr<std::shared_ptr<GraphMemory>> ObserveCapture();
   absl::Status CheckThread() const;
   absl::StatusOr<std::shared_ptr<Ledger>> ReachableOwnerOf(StorageId id);
@@ -97,6 +128,7 @@ class CudaStorage final : public Storage {
                         GraphMemory* graph);
   absl::Status UseAgain(StorageId id, GraphMemory* graph);
   absl::Status HoldForGraph(StorageId id, GraphMemory& graph);
+  absl::Status FlushWithChores();
   absl::Status FlushWithBorrows();
   std::shared_ptr<Fence> NextFence();
   // Ends the borrows whose bindings all came before `generation`. `fence` is
@@ -111,9 +143,12 @@ class CudaStorage final : public Storage {
   // Whether Alloc and Get must take their slow paths: while a capture was last
   // seen, and always on a per-thread stream.
   std::atomic<bool> careful_;
+  // Whether there are borrows to end, or shrunk buffers to take pages from.
+  bool flush_has_chores_ = false;
   const CUstream handle_;
   const Driver& driver_;
   absl::flat_hash_map<StorageId, Borrowed> borrowed_;
+  absl::flat_hash_set<StorageId> shrunk_;
   const std::shared_ptr<CudaDevice> device_;
   const std::shared_ptr<CudaStream> stream_;
   std::vector<void*> argument_pointers_;

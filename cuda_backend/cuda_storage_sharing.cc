@@ -42,6 +42,12 @@ absl::StatusOr<std::shared_ptr<GraphMemory>> CaptureOf(
   return captures.Observe(*stream);
 }
 
+absl::Status CheckAwake(StorageId id, const Lease& lease) {
+  if (lease.allocation().block != kNoBlock) return absl::OkStatus();
+  const BiasedLock::Guard guard(lease.arena()->lock());
+  return Ledger::CheckAwake(id, *lease.arena(), lease.allocation());
+}
+
 }  // namespace
 
 absl::Status CudaStorage::CheckThread() const {
@@ -66,7 +72,7 @@ absl::StatusOr<StorageHandle> CudaStorage::AllocWithCare(uint64_t size) {
         auto buffer,
         graph->Allocate(size, arena, arena.get(),
                         device_->captures_->GroupOf(handle_).get()));
-    return ledger_->Adopt(std::move(buffer));
+    return ledger_->Adopt(buffer);
   }
   StorageId id;
   if (ledger_->TryAlloc(size, id)) return StorageHandle{id, 0, size};
@@ -74,14 +80,29 @@ absl::StatusOr<StorageHandle> CudaStorage::AllocWithCare(uint64_t size) {
 }
 
 absl::StatusOr<UniqueBuffer> CudaStorage::AllocBuffer(uint64_t size) {
+  return AllocBuffer(size, {});
+}
+
+absl::StatusOr<UniqueBuffer> CudaStorage::AllocBuffer(
+    uint64_t size, const Placement& placement) {
   STOWAGE_RETURN_IF_ERROR(CheckThread());
+  if (placement.max_size > 0) {
+    return MakeError(ErrorKind::kInvalidArgument,
+                     "only a handle from Alloc can have a max_size");
+  }
   STOWAGE_RETURN_IF_ERROR(ledger_->Upkeep());
-  STOWAGE_ASSIGN_OR_RETURN(const StorageHandle handle, AllocWithCare(size));
+  STOWAGE_ASSIGN_OR_RETURN(
+      const StorageHandle handle,
+      placement.IsOrdinary() ? AllocWithCare(size) : Alloc(size, placement));
+  return Own(handle);
+}
+
+absl::StatusOr<UniqueBuffer> CudaStorage::Own(const StorageHandle& handle) {
   STOWAGE_ASSIGN_OR_RETURN(const auto buffer,
                            Share(*ledger_, handle, Purpose::kHoldLive));
   return UniqueBuffer(
-      RegionOf({.pointer = buffer->allocation().address, .size = size}), handle,
-      {.lease = buffer.get()},
+      RegionOf({.pointer = buffer->allocation().address, .size = handle.size}),
+      handle, {.lease = buffer.get()},
       [ledger = ledger_, device = device_, buffer, id = handle.id] {
         if (InForkedChild()) return;
         // A capture in progress may have used the buffer's address.
@@ -89,6 +110,10 @@ absl::StatusOr<UniqueBuffer> CudaStorage::AllocBuffer(uint64_t size) {
         if (graph.ok() && *graph != nullptr) (*graph)->Hold(buffer);
         ledger->Discard(id);
       });
+}
+
+absl::Status CudaStorage::KeepInPlace(StorageId id) {
+  return Share(*ledger_, {id}, Purpose::kHoldLive).status();
 }
 
 // This storage's own ledger for any id that it cannot reach, to name the error.
@@ -153,6 +178,7 @@ absl::StatusOr<StorageResource> CudaStorage::GetWithCare(
   ring_.Bind(resource);
   borrowed_.insert_or_assign(handle.id,
                              Borrowed{std::move(buffer), generation});
+  flush_has_chores_ = true;
   if (borrowed_.size() > 2 * kBindingRingSize) {
     EndBorrows(generation - kBindingRingSize, NextFence()).IgnoreError();
   }
@@ -163,10 +189,11 @@ absl::StatusOr<StorageResource> CudaStorage::GetWithCare(
 // binding's Get and its launch.
 absl::Status CudaStorage::UseAgain(StorageId id, GraphMemory* graph) {
   if (const auto it = borrowed_.find(id); it != borrowed_.end()) {
+    STOWAGE_RETURN_IF_ERROR(CheckAwake(id, *it->second.buffer));
     return BeginUse(it->second.buffer, graph);
   }
   STOWAGE_ASSIGN_OR_RETURN(const auto buffer,
-                           Share(*ledger_, {id}, Purpose::kHoldAny));
+                           Share(*ledger_, {id}, Purpose::kUse));
   return BeginUse(buffer, graph);
 }
 
@@ -197,9 +224,18 @@ absl::Status CudaStorage::DeallocWithCare(StorageId id) {
   return owner->Dealloc(id, temporary);
 }
 
+absl::Status CudaStorage::FlushWithChores() {
+  if (InForkedChild()) return absl::OkStatus();
+  absl::Status status =
+      borrowed_.empty() ? ledger_->Flush() : FlushWithBorrows();
+  absl::erase_if(shrunk_,
+                 [&](StorageId id) { return ledger_->ReleaseTail(id); });
+  flush_has_chores_ = !shrunk_.empty();
+  return status;
+}
+
 // The frees go first, so that one event serves them and the borrows.
 absl::Status CudaStorage::FlushWithBorrows() {
-  if (InForkedChild()) return absl::OkStatus();
   const FencePtr fence = NextFence();
   absl::Status status = ledger_->Flush();
   status.Update(EndBorrows(std::numeric_limits<uint64_t>::max(), fence));

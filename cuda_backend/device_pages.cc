@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "stowage/cuda_backend/device_memory.h"
 #include "stowage/runtime/error.h"
 
 namespace stowage {
@@ -97,13 +98,24 @@ absl::Status DevicePages::FreeAddresses(Range range) {
 }
 
 absl::StatusOr<Page> DevicePages::Create(uint64_t /*offset*/, uint64_t size) {
+  return CreateApart(size, false);
+}
+
+absl::StatusOr<Page> DevicePages::CreateApart(uint64_t size, bool exportable) {
   CUmemAllocationProp properties = PagesOn(context_.device());
+  if (exportable) {
+    properties.requestedHandleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
+  }
   // Any buffer may come to be registered with a network card.
   properties.allocFlags.gpuDirectRDMACapable = rdma_capable_ ? 1 : 0;
   CUmemGenericAllocationHandle handle = 0;
   STOWAGE_RETURN_IF_ERROR(
       Check(driver_.MemCreate(&handle, size, &properties, 0), "cuMemCreate"));
   return Page{handle, size};
+}
+
+absl::Status DevicePages::Zero(Range range) {
+  return ZeroNow(context_, range.begin, range.size());
 }
 
 absl::Status DevicePages::Release(Page page) {

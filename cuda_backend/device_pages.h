@@ -35,6 +35,8 @@ class DevicePages final : public PageSource {
   absl::StatusOr<Range> ReserveAddresses(uint64_t size) override;
   absl::Status FreeAddresses(Range range) override;
   absl::StatusOr<Page> Create(uint64_t offset, uint64_t size) override;
+  absl::StatusOr<Page> CreateApart(uint64_t size, bool exportable) override;
+  absl::Status Zero(Range range) override;
   absl::Status Release(Page page) override;
   absl::Status Map(uint64_t address, Page page) override;
   absl::Status Allow(Range range) override;

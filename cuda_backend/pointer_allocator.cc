@@ -6,6 +6,7 @@
 
 #include "stowage/cuda_backend/cuda_stream.h"
 #include "stowage/runtime/error.h"
+#include "stowage/runtime/pool/annex.h"
 
 namespace stowage {
 
@@ -121,6 +122,25 @@ inline bool PointerAllocator::IsPlainStream(CUstream stream) const {
   // The buffer is free either way, and a later call will try again.
   if (Identify(lane, stream).ok()) Upkeep(lane);
   return absl::OkStatus();
+}
+
+absl::StatusOr<CUdeviceptr> PointerAllocator::MallocIn(Annex& annex,
+                                                       uint64_t size,
+                                                       CUstream stream) {
+  if (size == 0) return 0;
+  Lane& lane = LaneOf(stream);
+  STOWAGE_ASSIGN_OR_RETURN(const auto graph, Visit(lane, stream));
+  STOWAGE_ASSIGN_OR_RETURN(Allocation allocation,
+                           annex.Allocate(*lane.arena, size, 0));
+  {
+    const BiasedLock::Guard guard(lane.arena->lock());
+    allocation.tag = TagOf(lane);
+    lane.buffers.Insert(allocation.address, allocation);
+  }
+  if (graph != nullptr) {
+    graph->Hold(ShareIn(lane, allocation.address, false));
+  }
+  return allocation.address;
 }
 
 absl::Status PointerAllocator::RecordStream(CUdeviceptr pointer,

@@ -34,6 +34,8 @@ class PointerAllocator {
   ~PointerAllocator();
 
   absl::StatusOr<CUdeviceptr> Malloc(uint64_t size, CUstream stream);
+  absl::StatusOr<CUdeviceptr> MallocIn(Annex& annex, uint64_t size,
+                                       CUstream stream);
   absl::Status Free(CUdeviceptr pointer, CUstream stream);
   absl::Status RecordStream(CUdeviceptr pointer, CUstream stream);
 

@@ -37,8 +37,9 @@ constexpr auto kKinds = std::to_array<KindInfo>({
     {"driver", Code::kInternal},
     {"system", Code::kInternal},
     {"other", Code::kUnknown},
+    {"asleep", Code::kFailedPrecondition},
 });
-static_assert(kKinds.size() == static_cast<size_t>(ErrorKind::kOther) + 1);
+static_assert(kKinds.size() == static_cast<size_t>(ErrorKind::kAsleep) + 1);
 
 constexpr const char* kKindKey = "stowage/kind";
 

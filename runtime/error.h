@@ -31,6 +31,7 @@ enum class ErrorKind {
   kDriver,           // The CUDA driver failed; see NativeCodeOf.
   kSystem,           // A system call or NIXL failed; see NativeCodeOf.
   kOther,            // A status that did not come from Stowage.
+  kAsleep,           // The buffer's SleepGroup is asleep.
 };
 
 // A CUresult, an errno value or a status of NIXL's C interface.

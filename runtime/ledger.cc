@@ -9,6 +9,15 @@
 #include "stowage/runtime/error.h"
 
 namespace stowage {
+namespace {
+
+void Identify(const Arena& arena, const Allocation& allocation, StorageId id) {
+  if (Lender* lender = arena.LenderOf(allocation.address)) {
+    lender->Identify(allocation.address, id.value);
+  }
+}
+
+}  // namespace
 
 absl::StatusOr<std::shared_ptr<Ledger>> Ledger::Open(
     std::shared_ptr<Pool> pool, std::shared_ptr<Stream> stream, Reach reach,
@@ -65,15 +74,24 @@ absl::StatusOr<StorageHandle> Ledger::Alloc(uint64_t size) {
   const BiasedLock::Guard guard(arena_->lock());
   if (!guard.held()) return InheritedError();
   if (size == 0) allocation = arena_->Admit(0, 0, kNoBlock);
-  return StorageHandle{Issue(allocation), 0, size};
+  const StorageId id = Issue(allocation);
+  if (allocation.block == kNoBlock) Identify(*arena_, allocation, id);
+  return StorageHandle{id, 0, size};
 }
 
-StorageHandle Ledger::Adopt(std::shared_ptr<Lease> lease) {
+StorageHandle Ledger::Adopt(const std::shared_ptr<Lease>& lease) {
   Allocation allocation = lease->allocation();
   allocation.tag = kLeased;
-  const BiasedLock::Guard guard(arena_->lock());
-  const StorageId id = Issue(allocation);
-  leases_[id.value] = std::move(lease);
+  StorageId id;
+  {
+    const BiasedLock::Guard guard(arena_->lock());
+    id = Issue(allocation);
+    leases_[id.value] = lease;
+  }
+  if (allocation.block == kNoBlock) {
+    const std::lock_guard lock(lease->arena()->lock());
+    Identify(*lease->arena(), allocation, id);
+  }
   return {id, 0, allocation.size};
 }
 
@@ -90,6 +108,7 @@ absl::StatusOr<StorageResource> Ledger::Get(const StorageHandle& handle) {
   const BiasedLock::Guard guard(arena_->lock());
   if (!guard.held()) return InheritedError();
   STOWAGE_ASSIGN_OR_RETURN(Allocation * allocation, FindChecked(handle));
+  STOWAGE_RETURN_IF_ERROR(CheckAwake(handle.id, *arena_, *allocation));
   return Bind(handle, *allocation);
 }
 
@@ -119,13 +138,11 @@ void Ledger::Discard(StorageId id) {
   const BiasedLock::Guard guard(arena_->lock());
   if (!guard.held()) return;
   // Other threads may have freed more in between, or flushed it.
-  const auto found = std::find_if(
-      pending_.rbegin(), pending_.rend(),
-      [&](const PendingFree& free) { return free.id == id.value; });
-  if (found == pending_.rend()) return;
+  PendingFree* found = FindPending(id);
+  if (found == nullptr) return;
   ReleaseOrCool(*found);
   *found = pending_.back();
-  heaped_ = std::min<size_t>(heaped_, pending_.rend() - found - 1);
+  heaped_ = std::min<size_t>(heaped_, found - pending_.data());
   pending_.pop_back();
 }
 
@@ -177,10 +194,16 @@ uint64_t Ledger::NewGeneration() {
 Ledger::BindingState Ledger::StateOf(const Binding& binding) {
   const BiasedLock::Guard guard(arena_->lock());
   const Allocation* allocation = buffers_.Find(binding.id.value);
-  if (allocation == nullptr) allocation = FindPending(binding.id);
-  return {next_generation_ - binding.generation - 1 < kBindingRingSize,
-          allocation != nullptr,
-          allocation != nullptr && (allocation->tag & kLent) != 0};
+  if (allocation == nullptr) {
+    if (const PendingFree* free = FindPending(binding.id)) {
+      allocation = &free->allocation;
+    }
+  }
+  const bool has_slot =
+      next_generation_ - binding.generation - 1 < kBindingRingSize;
+  if (allocation == nullptr) return {has_slot};
+  return {has_slot, true, (allocation->tag & kLent) != 0,
+          IsAsleep(*allocation)};
 }
 
 std::vector<StorageId> Ledger::LiveIds() {
@@ -195,10 +218,15 @@ absl::StatusOr<std::shared_ptr<Lease>> Ledger::Share(
     const StorageHandle& handle, Purpose purpose, LeaseMaker make) {
   const BiasedLock::Guard guard(arena_->lock());
   if (!guard.held()) return InheritedError();
-  Allocation* allocation =
-      purpose == Purpose::kHoldAny ? FindPending(handle.id) : nullptr;
+  PendingFree* free = purpose == Purpose::kHoldAny || purpose == Purpose::kUse
+                          ? FindPending(handle.id)
+                          : nullptr;
+  Allocation* allocation = free != nullptr ? &free->allocation : nullptr;
   if (allocation == nullptr) {
     STOWAGE_ASSIGN_OR_RETURN(allocation, FindChecked(handle));
+  }
+  if (purpose == Purpose::kUse || purpose == Purpose::kLend) {
+    STOWAGE_RETURN_IF_ERROR(CheckAwake(handle.id, *arena_, *allocation));
   }
   std::shared_ptr<Lease>& lease = leases_[handle.id.value];
   if (lease == nullptr) lease = make(*allocation);
@@ -212,11 +240,11 @@ void Ledger::EndLending(StorageId id, absl::FunctionRef<bool()> returned) {
   if (allocation != nullptr && returned()) allocation->tag &= ~kLent;
 }
 
-Allocation* Ledger::FindPending(StorageId id) {
+Ledger::PendingFree* Ledger::FindPending(StorageId id) {
   const auto it = std::find_if(
       pending_.rbegin(), pending_.rend(),
       [&](const PendingFree& free) { return free.id == id.value; });
-  return it == pending_.rend() ? nullptr : &it->allocation;
+  return it == pending_.rend() ? nullptr : &*it;
 }
 
 absl::Status Ledger::IdError(StorageId id) {

@@ -46,10 +46,13 @@ class Ledger : public std::enable_shared_from_this<Ledger> {
   template <typename Guard = BiasedLock::Guard>
   bool TryAlloc(uint64_t size, StorageId& id);
   absl::StatusOr<StorageHandle> Alloc(uint64_t size);
+  // Issues an id for a buffer that an annex has given to the arena.
+  StorageHandle AdoptLent(Allocation allocation, bool may_sleep);
   // Issues an id for memory from another arena.
-  StorageHandle Adopt(std::shared_ptr<Lease> lease);
+  StorageHandle Adopt(const std::shared_ptr<Lease>& lease);
 
-  // Leaves the binding's slot null. TryGet declines a buffer that is lent.
+  // Leaves the binding's slot null. TryGet declines a buffer that is lent, and
+  // with an OwnerGuard one that may sleep.
   template <typename Guard = BiasedLock::Guard>
   bool TryGet(const StorageHandle& handle, StorageResource& resource);
   absl::StatusOr<StorageResource> Get(const StorageHandle& handle);
@@ -71,14 +74,26 @@ class Ledger : public std::enable_shared_from_this<Ledger> {
   // False if there is work left for Flush.
   bool TryFlush();
 
+  // Returns whether the buffer has shrunk. Its pages then stay until
+  // ReleaseTail, which is false while a borrower or a graph may still use them.
+  absl::StatusOr<bool> Resize(StorageId id, uint64_t size);
+  bool ReleaseTail(StorageId id);
+  // Moves the buffers that have no lease, and makes every binding stale.
+  absl::Status Compact(Pool::Copy copy);
+
+  // The caller holds the lock of `arena`, which has the buffer.
+  static absl::Status CheckAwake(StorageId id, const Arena& arena,
+                                 const Allocation& allocation);
+
   // The generation for a binding to a buffer that is not in this ledger.
   uint64_t NewGeneration();
   // Whether the binding's slot has not been handed out again, whether its
-  // buffer is live or pending here, and whether that is lent.
+  // buffer is live or pending here, and whether that is lent or asleep.
   struct BindingState {
     bool has_slot;
     bool has_buffer;
     bool is_lent;
+    bool is_asleep;
   };
   BindingState StateOf(const Binding& binding);
 
@@ -90,7 +105,9 @@ class Ledger : public std::enable_shared_from_this<Ledger> {
     kHoldLive,
     // The same for a live or a pending one.
     kHoldAny,
-    // A live buffer, for another stream. It is then lent.
+    // A live or a pending buffer that is awake, for work on it.
+    kUse,
+    // A live buffer that is awake, for another stream. It is then lent.
     kLend,
   };
   // Checks the handle as Get does.
@@ -107,7 +124,8 @@ class Ledger : public std::enable_shared_from_this<Ledger> {
   static constexpr uint32_t kLeased = 2;
   static constexpr uint32_t kLent = 4;
   static constexpr uint32_t kStaysInGraph = 8;
-  static constexpr int kFlagBits = 4;
+  static constexpr uint32_t kMaySleep = 16;
+  static constexpr int kFlagBits = 5;
 
   struct PendingFree {
     PendingFree(uint64_t id, uint64_t address, uint64_t size, BlockId block,
@@ -132,9 +150,10 @@ class Ledger : public std::enable_shared_from_this<Ledger> {
   void Release(const PendingFree& free);
   void ReleaseOrCool(const PendingFree& free);
   void ReleaseLease(const PendingFree& free);
-  Allocation* FindPending(StorageId id);
+  PendingFree* FindPending(StorageId id);
   absl::StatusOr<Allocation*> FindChecked(const StorageHandle& handle);
   absl::Status IdError(StorageId id);
+  bool IsAsleep(const Allocation& allocation);
 
   const std::shared_ptr<Arena> arena_;
   uint64_t next_id_ = 0;
@@ -171,7 +190,7 @@ inline StorageResource Ledger::Bind(const StorageHandle& handle,
                                     Allocation& allocation) {
   const uint64_t generation = next_generation_++;
   allocation.tag = static_cast<uint32_t>(generation << kFlagBits) |
-                   (allocation.tag & (kLeased | kLent)) | kResolved;
+                   (allocation.tag & (kLeased | kLent | kMaySleep)) | kResolved;
   return {allocation.address + handle.offset,
           handle.offset,
           handle.size,
@@ -184,12 +203,17 @@ template <typename Guard>
   const Guard guard(arena_->lock());
   if (!guard.held()) return false;
   // The owner's way calls nothing, and so has no registers to save.
-  Allocation* allocation = std::is_same_v<Guard, BiasedLock::OwnerGuard>
-                               ? buffers_.FindRecent(handle.id.value)
-                               : buffers_.Find(handle.id.value);
+  constexpr bool kAsOwner = std::is_same_v<Guard, BiasedLock::OwnerGuard>;
+  Allocation* allocation = kAsOwner ? buffers_.FindRecent(handle.id.value)
+                                    : buffers_.Find(handle.id.value);
   if (ABSL_PREDICT_FALSE(
-          allocation == nullptr || (allocation->tag & kLent) != 0 ||
+          allocation == nullptr ||
+          (allocation->tag & (kAsOwner ? kLent | kMaySleep : kLent)) != 0 ||
           !RangeFits(handle.offset, handle.size, allocation->size))) {
+    return false;
+  }
+  if (!kAsOwner && (allocation->tag & kMaySleep) != 0 &&
+      IsAsleep(*allocation)) {
     return false;
   }
   resource = Bind(handle, *allocation);

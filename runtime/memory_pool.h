@@ -18,8 +18,9 @@ inline constexpr uint64_t kNoLimit = std::numeric_limits<uint64_t>::max();
 class MemoryPool {
  public:
   // Called, with no lock held, just before an allocation of `size` bytes fails
-  // for lack of memory. It may free and flush buffers, also on the storage that
-  // is allocating. Returning true tries the allocation again.
+  // for lack of memory. It may call anything, also on the storage that is
+  // allocating: free, flush, compact, or copy buffers out to another pool.
+  // Returning true tries the allocation again.
   using OutOfMemoryHandler = std::function<bool(uint64_t size)>;
 
   virtual ~MemoryPool() = default;

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "absl/status/statusor.h"
+#include "stowage/runtime/buffer/buffer.h"
 #include "stowage/runtime/buffer/region.h"
 #include "stowage/runtime/buffer/unique_buffer.h"
 #include "stowage/runtime/compute_storage.h"
@@ -22,6 +23,14 @@ class Storage : public ComputeStorage {
 
   // Alloc, for a buffer that frees itself. It converts to a Buffer.
   virtual absl::StatusOr<UniqueBuffer> AllocBuffer(uint64_t size) = 0;
+
+  // Get, as an end for a Copier on this storage's stream. The copy is then
+  // ordered against other streams as a launch would be. It owns nothing, and is
+  // good for as long as a binding.
+  absl::StatusOr<Buffer> View(const StorageHandle& handle) {
+    STOWAGE_ASSIGN_OR_RETURN(const StorageResource resource, Get(handle));
+    return Buffer::Unowned(RegionOf(resource));
+  }
 };
 
 }  // namespace stowage

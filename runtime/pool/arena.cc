@@ -65,8 +65,50 @@ Allocation Arena::AdmitStitched(uint64_t address, uint64_t size,
   return Admit(address, size, kNoBlock);
 }
 
+Allocation Arena::AdmitLent(uint64_t address, uint64_t size, Lender& lender) {
+  lenders_.emplace(address, &lender);
+  usage_.lent.Add(LentSize(size));
+  Count(address, size, LentSize(size));
+  return {address, size, kNoBlock};
+}
+
+Lender* Arena::LenderOf(uint64_t address) const {
+  const auto it = lenders_.find(address);
+  return it == lenders_.end() ? nullptr : it->second;
+}
+
+void Arena::Resize(Allocation& allocation, uint64_t size) {
+  const uint64_t before = std::exchange(allocation.size, size);
+  // These differences wrap round for a shrink, and the sums wrap back.
+  usage_.lent.Add(LentSize(size) - LentSize(before));
+  usage_.padded.Add(LentSize(size) - LentSize(before));
+  usage_.requested.Add(size - before);
+  usage_.live.Add(size - before);
+  if (usage_.live.get() > usage_.ceiling.get()) peak_.Raise(usage_);
+  const uint64_t address = allocation.address;
+  TrackChange({address, address + before}, {address, address + size});
+}
+
+void Arena::Move(Allocation& allocation, Range to) {
+  const uint64_t size = allocation.size;
+  Heap& heap = IsSmall(size) ? small_.heap() : large_;
+  const Range from = heap.range(allocation.block);
+  heap.Free(allocation.block);
+  if (clock_.logs_frees()) clock_.LogFree(from);
+  allocation.address = to.begin;
+  allocation.block = heap.Carve(heap.Add(to), to);
+  TrackChange(from.Front(size), to.Front(size));
+}
+
 void Arena::FreeOutsideHeaps(uint64_t address, uint64_t size) {
-  if (size == 0) return;
+  if (address == 0) return;
+  if (const auto lent = lenders_.extract(address)) {
+    Uncount(size, LentSize(size));
+    usage_.lent.Subtract(LentSize(size));
+    if (clock_.logs_frees()) clock_.CountUnfenced(size);
+    lent.mapped()->TakeBack(address, clock_.NextFence());
+    return;
+  }
   const uint64_t padded = PaddedSize(size);
   Uncount(size, padded);
   const auto stitch = stitches_.extract(address);
@@ -95,6 +137,12 @@ void Arena::TrackAllocation(uint64_t address, uint64_t size) {
 
 void Arena::TrackFree(uint64_t address, uint64_t size) {
   if (!tracker_->Freed(address, size, StreamName())) tracker_ = nullptr;
+}
+
+void Arena::TrackChange(Range before, Range after) {
+  if (tracker_ != nullptr && !tracker_->Changed(before, after, StreamName())) {
+    tracker_ = nullptr;
+  }
 }
 
 void Arena::ForEachPiece(absl::FunctionRef<void(uint64_t, Range)> visit) {

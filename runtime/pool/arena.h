@@ -17,6 +17,7 @@
 #include "stowage/runtime/pool/alias_use.h"
 #include "stowage/runtime/pool/biased_lock.h"
 #include "stowage/runtime/pool/heap.h"
+#include "stowage/runtime/pool/lender.h"
 #include "stowage/runtime/pool/small_heap.h"
 #include "stowage/runtime/pool/stream_clock.h"
 #include "stowage/runtime/pool/usage.h"
@@ -27,7 +28,7 @@ class Tracker;
 
 // Where one buffer lies, and what its user keeps about it.
 struct Allocation {
-  // 0 for a buffer of size 0.
+  // 0 for a buffer of size 0, unless it can grow.
   uint64_t address = 0;
   // As requested.
   uint64_t size = 0;
@@ -122,6 +123,17 @@ class alignas(64) Arena {
                            std::vector<BlockId> pieces,
                            std::shared_ptr<AliasUse> use);
   std::vector<Range>& loose_frees() { return loose_frees_; }
+  // The same for a lender's memory, which it gets back once the buffer is
+  // freed.
+  Allocation AdmitLent(uint64_t address, uint64_t size, Lender& lender);
+  // Null for any other buffer.
+  Lender* LenderOf(uint64_t address) const;
+
+  // A live buffer's lender has changed its size.
+  void Resize(Allocation& allocation, uint64_t size);
+  // A live block's bytes are being copied to `to`, which the arena now has, by
+  // work on its stream.
+  void Move(Allocation& allocation, Range to);
 
   // Adds free memory that the stream's queued work may still use or wait for.
   void AdoptUnfenced(Heap& heap, Range range);
@@ -133,7 +145,8 @@ class alignas(64) Arena {
   // The bytes of the heaps that no buffer uses. The pool's mutex is enough.
   uint64_t spare_bytes() {
     const uint64_t size = small_.heap().size() + large_.size();
-    return size - std::min(size, usage_.padded.get());
+    const uint64_t with_lent = size + usage_.lent.get();
+    return with_lent - std::min(with_lent, usage_.padded.get());
   }
   // Whether small() has at least `bytes` that no buffer uses, beyond what it is
   // likely to need again as its buffers come and go.
@@ -154,6 +167,11 @@ class alignas(64) Arena {
     usage_.requested.Subtract(size);
     usage_.padded.Subtract(padded);
   }
+  void TrackChange(Range before, Range after);
+  // Never 0, so that an arena with a lent buffer is never taken for empty.
+  uint64_t LentSize(uint64_t size) const {
+    return PaddedSize(std::max<uint64_t>(size, 1));
+  }
   void FreeOutsideHeaps(uint64_t address, uint64_t size);
 
   BiasedLock lock_;
@@ -168,6 +186,7 @@ class alignas(64) Arena {
   SmallHeap small_;
   Heap large_;
   absl::flat_hash_map<uint64_t, Stitch> stitches_;
+  absl::flat_hash_map<uint64_t, Lender*> lenders_;
   PeakTracker& peak_;
   std::atomic<bool> cools_{false};
   std::vector<Allocation> cooling_;

@@ -48,8 +48,7 @@ void FreeMap::Take(Range part) {
       extents_.begin(), extents_.end(),
       [&](const Extent& e) { return e.range.end <= part.begin; });
   for (; extent != extents_.end() && extent->range.Overlaps(part); ++extent) {
-    const Range overlap{std::max(part.begin, extent->range.begin),
-                        std::min(part.end, extent->range.end)};
+    const Range overlap = part.Overlap(extent->range);
     extent->heap->Remove(extent->heap->Carve(extent->id, overlap));
   }
 }

@@ -25,6 +25,13 @@ constexpr uint64_t Budget(uint64_t demand) {
   return demand + demand / 64 + 2 * kGranule;
 }
 
+// Past this, the heaps give up free pages as annexes take new ones.
+constexpr uint64_t AnnexBudget(uint64_t demand) {
+  return Budget(demand) + demand / 16 + kMaxPageSize;
+}
+// A buffer that shrinks keeps less than this beyond its size.
+inline constexpr uint64_t kMaxAnnexPageSize = 64 * kMiB;
+
 // The largest page for a request of `size` bytes, in a pool of `scale` bytes
 // that can reach `ceiling`. Near a ceiling, stranded memory is what counts.
 constexpr uint64_t PageSize(uint64_t size, uint64_t scale, uint64_t ceiling) {

@@ -37,6 +37,14 @@ class Lease {
     arena()->Kill(allocation());
   }
 
+  // The buffer has been resized. The caller holds its arena's lock.
+  void SetSize(uint64_t size) { retiree_.allocation.size = size; }
+
+  FenceSet fences() {
+    const std::lock_guard lock(mutex_);
+    return retiree_.fences;
+  }
+
   void AddFence(FencePtr fence) {
     const std::lock_guard lock(mutex_);
     retiree_.fences.Add(std::move(fence));

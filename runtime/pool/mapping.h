@@ -37,6 +37,15 @@ inline absl::Status MapRow(PageSource& source, uint64_t address,
   return status;
 }
 
+// Gives back a page that has only this mapping. If that fails, the page stays.
+inline absl::Status UnmapAndRelease(PageSource& source, uint64_t address,
+                                    Page page) {
+  absl::Status status = source.Unmap({address, address + page.size});
+  // Unmapped, the page is of no more use, whether or not this works.
+  if (status.ok()) Insist([&] { return source.Release(page); }).IgnoreError();
+  return status;
+}
+
 }  // namespace stowage
 
 #endif  // STOWAGE_RUNTIME_POOL_MAPPING_H_

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "stowage/runtime/error.h"
+#include "stowage/runtime/pool/compaction_plan.h"
 #include "stowage/runtime/pool/growth_policy.h"
 #include "stowage/runtime/pool/mapping.h"
 
@@ -31,7 +32,8 @@ PagePool::PagePool(std::unique_ptr<PageSource> source, Range home)
 PagePool::~PagePool() {
   if (inherited()) return;
   // A device that cannot be drained has failed, and runs no more work.
-  if (pages_.held() > 0) Insist([&] { return source_->Drain(); }).IgnoreError();
+  if (Held() > 0) Insist([&] { return source_->Drain(); }).IgnoreError();
+  annexes_.clear();
   aliases_.ReleaseAll();
   pages_.ReleaseAll();
 }
@@ -44,11 +46,12 @@ absl::Status PagePool::ChangeAccess(
   pages_.ForEachPage(pages_.home(), [&](Range range, Page) {
     if (status.ok()) status = source_->Allow(range);
   });
+  for (const auto& annex : annexes_) status.Update(annex->pages().AllowAll());
   return status.ok() ? aliases_.AllowAll() : status;
 }
 
 void PagePool::ReadHeld(Statistics& statistics) {
-  statistics.held_bytes = pages_.held();
+  statistics.held_bytes = Held();
   statistics.peak_held_bytes = peak_held_;
   statistics.remaps = aliases_.remaps();
   statistics.driver_calls = source_->calls();
@@ -62,11 +65,22 @@ std::vector<Range> PagePool::HeldRanges() {
     rest.begin = end;
   }
   if (!rest.empty()) runs.push_back(rest);
+  for (const auto& annex : annexes_) {
+    for (const Range page : annex->pages().List()) {
+      if (annex->pages().At(page.begin).size == 0) continue;
+      if (!runs.empty() && runs.back().end == page.begin) {
+        runs.back().end = page.end;
+      } else {
+        runs.push_back(page);
+      }
+    }
+  }
+  std::ranges::sort(runs, {}, &Range::begin);
   return runs;
 }
 
 bool PagePool::WithinBudget(uint64_t growth) const {
-  return pages_.held() + growth <= Budget(demand());
+  return Budgeted() + growth <= Budget(demand());
 }
 
 bool PagePool::IsForSmallBlocks(Range range) const {
@@ -93,7 +107,7 @@ Range PagePool::SiteForSmallHeap(uint64_t size) const {
 }
 
 absl::StatusOr<uint64_t> PagePool::Room() {
-  const uint64_t below_limit = limit() - pages_.held();
+  const uint64_t below_limit = limit() - Held();
   if (below_limit < kGranule) return 0;
   STOWAGE_ASSIGN_OR_RETURN(const uint64_t available, source_->Available());
   return std::min(below_limit, available);
@@ -107,10 +121,10 @@ absl::StatusOr<bool> PagePool::Grow(Range site, uint64_t size) {
       !source_->joins_pages()
           ? site.size()
           : PageSize(size, std::max(demand(), pages_.held() + site.size()),
-                     pages_.held() + room));
+                     Held() + room));
   if (KindOf(status) == ErrorKind::kOutOfMemory) return false;
   STOWAGE_RETURN_IF_ERROR(status);
-  peak_held_ = std::max(peak_held_, pages_.held());
+  peak_held_ = std::max(peak_held_, Held());
   return true;
 }
 
@@ -135,21 +149,56 @@ absl::StatusOr<bool> PagePool::Reserve(uint64_t bytes) {
   return GrowAnywhere(bytes, 0);
 }
 
-absl::Status PagePool::ReleaseSettled() {
+void PagePool::SurveySettled(uint64_t min_size, uint64_t alignment) {
   free_.Clear();
-  free_.Include(settled_, kGranule);
-  free_.Seal(kGranule);
+  free_.Include(settled_, min_size);
+  free_.Seal(alignment);
+}
+
+absl::Status PagePool::ReleaseSettled(uint64_t enough) {
+  SurveySettled(kGranule, kGranule);
   const auto is_settled = [&](Range page) {
     return free_.RunAt(page.begin).Contains(page);
   };
-  STOWAGE_RETURN_IF_ERROR(aliases_.Trim(is_settled));
   std::vector<Range> unused;
-  pages_.ForEachPage(pages_.home(), [&](Range page, Page) {
-    if (is_settled(page)) unused.push_back(page);
-  });
+  uint64_t bytes = 0;
+  for (const Range run : free_.runs()) {
+    pages_.ForEachPage(run, [&](Range page, Page) {
+      if (bytes >= enough || !is_settled(page)) return;
+      unused.push_back(page);
+      bytes += page.size();
+    });
+  }
+  // Only a trim lets go of aliases for no page's sake.
+  if (unused.empty() && enough != kNoLimit) return absl::OkStatus();
+  STOWAGE_RETURN_IF_ERROR(aliases_.Trim(is_settled));
   for (const Range page : unused) {
     STOWAGE_RETURN_IF_ERROR(pages_.Release(page));
     free_.Take(page);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status PagePool::Pack(Arena& arena, Copy copy,
+                            const std::vector<Allocation*>& movable) {
+  std::vector<Range> pages;
+  pages_.ForEachPage(pages_.home(),
+                     [&](Range page, Page) { pages.push_back(page); });
+  std::vector<Range> blocks;
+  blocks.reserve(movable.size());
+  for (const Allocation* block : movable) {
+    blocks.push_back(
+        {block->address, block->address + arena.PaddedSize(block->size)});
+  }
+  SurveySettled(kMinAlignment, kMinAlignment);
+  std::vector<Move> moves =
+      PlanCompaction(pages, free_.runs(), blocks, arena.alignment());
+  std::ranges::sort(moves, {}, [](const Move& move) { return move.to.begin; });
+  for (const Move& move : moves) {
+    Allocation& block = *movable[move.index];
+    STOWAGE_RETURN_IF_ERROR(copy(move.to.begin, block.address, block.size));
+    free_.Take(move.to);
+    arena.Move(block, move.to);
   }
   return absl::OkStatus();
 }

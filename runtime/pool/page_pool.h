@@ -4,11 +4,13 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "stowage/runtime/pool/alias_table.h"
+#include "stowage/runtime/pool/annex.h"
 #include "stowage/runtime/pool/free_map.h"
 #include "stowage/runtime/pool/heap.h"
 #include "stowage/runtime/pool/page_source.h"
@@ -32,16 +34,24 @@ class PagePool final : public Pool {
   // mapping.
   absl::Status ChangeAccess(absl::FunctionRef<void(PageSource&)> change);
 
+  // Good until it is closed, or the pool ends. `label` names it in errors.
+  Annex& OpenAnnex(Annex::Use use, std::string label = "");
+
  private:
+  friend class Annex;
+
   PagePool(std::unique_ptr<PageSource> source, Range home);
 
   Provided Provide(const Request& request) override;
   void Settle(Range range) override { settled_.Add(range); }
   absl::StatusOr<bool> Reserve(uint64_t bytes) override;
-  absl::Status ReleaseSettled() override;
+  absl::Status ReleaseSettled() override { return ReleaseSettled(kNoLimit); }
+  absl::Status Pack(Arena& arena, Copy copy,
+                    const std::vector<Allocation*>& movable) override;
+  void CollectLent() override;
   absl::Status DrainDevice() override { return source_->Drain(); }
   void ReadHeld(Statistics& statistics) override;
-  void ResetPeakHeld() override { peak_held_ = pages_.held(); }
+  void ResetPeakHeld() override { peak_held_ = Held(); }
   std::vector<Range> HeldRanges() override;
 
   // The steps of Provide, in page_pool_provide.cc.
@@ -65,6 +75,23 @@ class PagePool final : public Pool {
   absl::Status ReleaseSurveyedIslands();
   Range SiteForIsland(uint64_t size) const;
 
+  // In page_pool_annexes.cc.
+  uint64_t Held() const;
+  // With sleeping and adopted memory too, since that counts as live.
+  uint64_t Budgeted() const;
+  // The ladder for `size` more live bytes in an annex. It takes the mutex, and
+  // runs `attempt` under it until that is true.
+  absl::Status GrowApart(uint64_t size,
+                         absl::FunctionRef<absl::StatusOr<bool>()> attempt);
+  absl::Status MakeWayFor(uint64_t size);
+  // Lets `grow` take `bytes` of new pages. False if there is no room.
+  absl::StatusOr<bool> TryGrowApart(uint64_t bytes,
+                                    absl::FunctionRef<absl::Status()> grow);
+
+  void SurveySettled(uint64_t min_size, uint64_t alignment);
+  // Stops once it has given back `enough` bytes.
+  absl::Status ReleaseSettled(uint64_t enough);
+
   // Where pages would make a run of `size` bytes, with the surveyed free memory
   // below them. Empty if no gap is large enough.
   Range SiteForRun(uint64_t size) const;
@@ -81,6 +108,7 @@ class PagePool final : public Pool {
   const std::unique_ptr<PageSource> source_;
   PageTable pages_;
   AliasTable aliases_;
+  std::vector<std::unique_ptr<Annex>> annexes_;
   Heap settled_;
   // What the request at hand may use.
   FreeMap free_;

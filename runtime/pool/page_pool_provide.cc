@@ -34,7 +34,7 @@ Pool::Provided PagePool::Provide(const Request& request) {
     }
   }
   if (Provided cheap = ProvideCheaply(request); Done(cheap)) return cheap;
-  if (Harvest(request)) {
+  if (Harvest(&request.arena, request.donor, request.effort)) {
     if (auto placed = PlaceInFreeMemory(request)) return placed;
   }
   if (Provided mapped = ProvideByMapping(request); Done(mapped)) return mapped;
@@ -80,8 +80,8 @@ Pool::Provided PagePool::ProvideSmallCheaply(const Request& request) {
   }
   // A heap that is a trifle of the pool may take it a little past its budget.
   const uint64_t allowance = small_heap_allowance();
-  if (WithinBudget(step) || (heap.size() < allowance &&
-                             pages_.held() < Budget(demand()) + allowance)) {
+  if (WithinBudget(step) ||
+      (heap.size() < allowance && Budgeted() < Budget(demand()) + allowance)) {
     Provided grown = GrowAndPlace(request, SiteForSmallHeap(step));
     if (Done(grown)) return grown;
   }
@@ -164,13 +164,11 @@ bool PagePool::ShouldTakeAll(const Request& request) const {
   Arena& arena = request.arena;
   return request.alone && !arena.IsSmall(request.size) &&
          arena.clock().reach() != Reach::kNever &&
-         pages_.held() <= demand() + demand() / 8;
+         Budgeted() <= demand() + demand() / 8;
 }
 
 void PagePool::TakeAllSettled(Arena& arena) {
-  free_.Clear();
-  free_.Include(settled_, kMinAlignment);
-  free_.Seal(arena.alignment());
+  SurveySettled(kMinAlignment, arena.alignment());
   for (const Range run : free_.runs()) {
     if (IsForSmallBlocks(run)) continue;
     free_.Take(run);

@@ -36,6 +36,15 @@ class PageSource {
 
   // No other page has `offset`, which with `size` is within twice the capacity.
   virtual absl::StatusOr<Page> Create(uint64_t offset, uint64_t size) = 0;
+  // A page for an annex, which another process can map if it is `exportable`.
+  virtual absl::StatusOr<Page> CreateApart(uint64_t /*size*/,
+                                           bool /*exportable*/) {
+    return absl::UnimplementedError("this memory has no annexes");
+  }
+  // Clears a new exportable page, which may have another buffer's old bytes.
+  virtual absl::Status Zero(Range /*range*/) {
+    return absl::UnimplementedError("this memory has no annexes");
+  }
   virtual absl::Status Release(Page page) = 0;
 
   virtual absl::Status Map(uint64_t address, Page page) = 0;

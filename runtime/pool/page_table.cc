@@ -60,11 +60,10 @@ Range PageTable::Outer(Range range) const {
 }
 
 absl::Status PageTable::Release(Range range) {
-  STOWAGE_RETURN_IF_ERROR(source_.Unmap(range));
-  const Page page = pages_.extract(range.begin).mapped();
-  // Unmapped, the page is of no more use, whether or not this works.
-  Insist([&] { return source_.Release(page); }).IgnoreError();
-  held_ -= page.size;
+  STOWAGE_RETURN_IF_ERROR(
+      UnmapAndRelease(source_, range.begin, pages_.at(range.begin)));
+  pages_.erase(range.begin);
+  held_ -= range.size();
 
   if (const auto above = gaps_.extract(range.end)) range.end = above.mapped();
   const auto next = gaps_.upper_bound(range.begin);

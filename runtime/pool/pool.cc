@@ -63,10 +63,20 @@ absl::StatusOr<Allocation> Pool::Allocate(Arena& arena, uint64_t size,
 absl::StatusOr<Allocation> Pool::ClimbAndRetry(Arena& arena, uint64_t size,
                                                Arena* donor) {
   STOWAGE_RETURN_IF_ERROR(CheckFits(size));
+  std::optional<Allocation> allocation;
+  STOWAGE_RETURN_IF_ERROR(RetryWithHandler(size, [&]() -> absl::StatusOr<bool> {
+    STOWAGE_ASSIGN_OR_RETURN(allocation, Climb(arena, donor, size));
+    return allocation.has_value();
+  }));
+  return allocation.value_or(Allocation{});
+}
+
+absl::Status Pool::RetryWithHandler(
+    uint64_t size, absl::FunctionRef<absl::StatusOr<bool>()> attempt) {
   while (true) {
     SweepGraveyard();
-    STOWAGE_ASSIGN_OR_RETURN(const auto allocation, Climb(arena, donor, size));
-    if (allocation) return *allocation;
+    STOWAGE_ASSIGN_OR_RETURN(const bool done, attempt());
+    if (done) return absl::OkStatus();
     std::unique_lock lock(mutex_);
     const OutOfMemoryHandler handler = handler_;
     lock.unlock();
@@ -74,14 +84,18 @@ absl::StatusOr<Allocation> Pool::ClimbAndRetry(Arena& arena, uint64_t size,
   }
 }
 
-Pool::Provided Pool::Climb(Arena& arena, Arena* donor, uint64_t size) {
-  std::unique_lock lock(mutex_);
+uint64_t Pool::DemandWith(uint64_t size) {
   if (const uint64_t peak = peak_.peak(); peak != seen_peak_) {
     demand_ = std::max(demand_, seen_peak_ = peak);
   }
+  return std::max(demand_, peak_.live() + size);
+}
+
+Pool::Provided Pool::Climb(Arena& arena, Arena* donor, uint64_t size) {
+  std::unique_lock lock(mutex_);
+  const uint64_t wanted = DemandWith(size);
   const bool alone = IsAlone(arena);
   const uint64_t demand_before = demand_;
-  const uint64_t wanted = peak_.live() + size;
   for (const Effort effort :
        {Effort::kCalm, Effort::kPressed, Effort::kForced, Effort::kDrained}) {
     if (effort == Effort::kForced) {
@@ -152,7 +166,7 @@ absl::Status Pool::Upkeep(Arena& arena) {
 }
 
 void Pool::Retire(Retiree retiree) {
-  if (inherited() || retiree.allocation.size == 0) return;
+  if (inherited() || retiree.allocation.address == 0) return;
   const std::lock_guard lock(inbox_mutex_);
   inbox_.push_back(std::move(retiree));
 }
@@ -205,6 +219,18 @@ absl::Status Pool::Trim() {
   if (inherited()) return InheritedError();
   SweepGraveyard();
   std::unique_lock lock(mutex_);
+  return TrimLocked(lock);
+}
+
+absl::Status Pool::Compact(Arena& arena, Copy copy, ListMovable movable) {
+  if (inherited()) return InheritedError();
+  SweepGraveyard();
+  std::unique_lock lock(mutex_);
+  STOWAGE_RETURN_IF_ERROR(TrimLocked(lock));
+  {
+    const std::lock_guard arena_lock(arena.lock());
+    STOWAGE_RETURN_IF_ERROR(Pack(arena, copy, movable()));
+  }
   return TrimLocked(lock);
 }
 

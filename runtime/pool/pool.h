@@ -74,6 +74,14 @@ class Pool : public MemoryPool, public std::enable_shared_from_this<Pool> {
   absl::StatusOr<Allocation> Allocate(Arena& arena, uint64_t size,
                                       Arena* donor = nullptr);
 
+  // Trims, moves blocks of `arena` so that more pages fall empty, and trims
+  // again. `copy` queues a copy on the arena's stream. `movable` lists the live
+  // blocks that may move, which are updated in place. Both run under the locks.
+  using Copy = absl::FunctionRef<absl::Status(uint64_t to, uint64_t from,
+                                              uint64_t size)>;
+  using ListMovable = absl::FunctionRef<std::vector<Allocation*>()>;
+  absl::Status Compact(Arena& arena, Copy copy, ListMovable movable);
+
   // Does what Arena::NeedsUpkeep asks for, or leaves it for a later call. The
   // caller holds the arena's lock, in a call that uses its stream.
   virtual absl::Status Upkeep(Arena& arena);
@@ -144,6 +152,13 @@ class Pool : public MemoryPool, public std::enable_shared_from_this<Pool> {
   // Called for each open arena, locked, before a trim drains the device.
   virtual void PrepareForTrim(Arena& /*arena*/) {}
   virtual absl::Status ReleaseSettled() = 0;
+  // The middle step of Compact. The arena is locked.
+  virtual absl::Status Pack(Arena& /*arena*/, Copy /*copy*/,
+                            const std::vector<Allocation*>& /*movable*/) {
+    return absl::OkStatus();
+  }
+  // Lets lenders take back what has passed its fences.
+  virtual void CollectLent() {}
   // Waits for all work queued so far, without harm to any capture.
   virtual absl::Status DrainDevice() = 0;
   // Fills in held_bytes, peak_held_bytes, remaps and driver_calls.
@@ -152,9 +167,9 @@ class Pool : public MemoryPool, public std::enable_shared_from_this<Pool> {
   // The runs of held memory in order, if the subclass knows where they are.
   virtual std::vector<Range> HeldRanges() { return {}; }
 
-  // Moves the other arenas' free memory to limbo, and settles what has passed.
+  // Moves all other arenas' free memory to limbo, and settles what has passed.
   // Returns whether anything was settled.
-  bool Harvest(const Request& request);
+  bool Harvest(const Arena* caller, const Arena* donor, Effort effort);
   // Memory of the request's donor has gone to the request's arena.
   void NoteDonation(const Request& request);
   // A small heap that spares less is left alone unless the pool is pressed.
@@ -164,6 +179,21 @@ class Pool : public MemoryPool, public std::enable_shared_from_this<Pool> {
   Limbo& limbo() { return limbo_; }
   // The highest live total since the last trim, with the request at hand.
   uint64_t demand() const { return demand_; }
+  // What that would be with `size` more bytes live.
+  uint64_t DemandWith(uint64_t size);
+
+  // Ticks the clocks that are waited for, and settles what has passed.
+  void Reclaim(const Arena* caller, Effort effort);
+  // These let go of `lock` while they wait for the device.
+  absl::Status Drain(std::unique_lock<std::mutex>& lock);
+  absl::Status TrimLocked(std::unique_lock<std::mutex>& lock);
+
+  // These two need no lock.
+  absl::Status CheckFits(uint64_t size) const;
+  // Repeats `attempt`, which is false if there is no room for `size` bytes, for
+  // as long as the user's handler asks.
+  absl::Status RetryWithHandler(
+      uint64_t size, absl::FunctionRef<absl::StatusOr<bool>()> attempt);
 
  private:
   class DrainEvent;
@@ -186,9 +216,7 @@ class Pool : public MemoryPool, public std::enable_shared_from_this<Pool> {
                                            Arena* donor);
   Provided Climb(Arena& arena, Arena* donor, uint64_t size);
   bool IsAlone(const Arena& arena);
-  absl::Status CheckFits(uint64_t size) const;
   absl::Status OutOfMemoryError(uint64_t size);
-  absl::Status TrimLocked(std::unique_lock<std::mutex>& lock);
   Statistics ReadStatistics();
   Member& MemberOf(const Arena& arena);
 
@@ -197,7 +225,6 @@ class Pool : public MemoryPool, public std::enable_shared_from_this<Pool> {
   static bool IsBusy(Member& member);
   uint64_t least_tail() const;
   void LimitTail(Arena& arena);
-  void Reclaim(const Arena* caller, Effort effort);
   void RetireAllCooling();
   void ReturnRetirees();
   void Route(Retiree retiree);
@@ -205,7 +232,6 @@ class Pool : public MemoryPool, public std::enable_shared_from_this<Pool> {
   bool SettlePassed();
   absl::Status ForceRetirees(Arena& caller);
   absl::StatusOr<bool> Force(const Retiree& retiree, Arena& caller);
-  absl::Status Drain(std::unique_lock<std::mutex>& lock);
   void SendToLimbo(FencePtr fence, std::vector<Range> ranges);
   void RenewDrainFence();
   static std::vector<Range> RemoveAll(Arena& arena);

@@ -140,6 +140,7 @@ void Pool::Reclaim(const Arena* caller, Effort effort) {
   ReturnRetirees();
   EmptyClosedArenas();
   SettlePassed();
+  CollectLent();
 }
 
 void Pool::RetireAllCooling() {
@@ -191,14 +192,14 @@ void Pool::EmptyClosedArenas() {
   });
 }
 
-bool Pool::Harvest(const Request& request) {
-  const bool calm = request.effort == Effort::kCalm;
+bool Pool::Harvest(const Arena* caller, const Arena* donor, Effort effort) {
+  const bool calm = effort == Effort::kCalm;
   const uint64_t min_size = calm ? kGranule : kMinAlignment;
   bool settled = false;
   for (Member& member : members_) {
     Arena& arena = *member.arena;
     StreamClock& clock = arena.clock();
-    if (&arena == &request.arena || &arena == request.donor || member.closed ||
+    if (&arena == caller || &arena == donor || member.closed ||
         clock.reach() == Reach::kNever) {
       continue;
     }
@@ -217,8 +218,7 @@ bool Pool::Harvest(const Request& request) {
       continue;
     }
     clock.NoteWanted(arena.usage().padded.get(), least_tail());
-    const bool ticked =
-        MayTick(arena, &request.arena, request.effort) && clock.Tick().ok();
+    const bool ticked = MayTick(arena, caller, effort) && clock.Tick().ok();
     if (!ticked && !clock.logs_frees()) continue;
     settled |= clock.last_fence() == nullptr;
     SendToLimbo(clock.last_fence(), arena.RemoveFenced(min_size, small_too));

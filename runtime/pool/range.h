@@ -40,6 +40,11 @@ struct Range {
     const uint64_t first = RoundUp(begin, unit);
     return {first, std::max(first, RoundDown(end, unit))};
   }
+  // Empty if they do not overlap.
+  Range Overlap(Range other) const {
+    const uint64_t first = std::max(begin, other.begin);
+    return {first, std::max(first, std::min(end, other.end))};
+  }
   Range Front(uint64_t bytes) const {
     return {begin, std::min(end, begin + bytes)};
   }

@@ -80,34 +80,54 @@ void Tracker::SetLive(uint64_t bytes) {
 
 bool Tracker::Allocated(uint64_t address, uint64_t size, uint64_t stream) {
   const std::lock_guard lock(mutex_);
-  std::shared_ptr<const Label> label = CurrentLabel();
-  live_ += size;
-  for (ScopeTally* scope : open_) {
-    scope->figures.peak = std::max(scope->figures.peak, live_);
-  }
-  Log(&LogWriter::Allocated, {address, size, stream, TextOf(label)});
-  if (label != nullptr && size > 0) {
-    for (const auto& scope : label->scopes) {
-      ScopeFigures& figures = scope->figures;
-      figures.own += size;
-      figures.own_peak = std::max(figures.own_peak, figures.own);
-    }
-    labelled_.insert_or_assign(address, Labelled{size, std::move(label)});
-  }
+  Add(address, size, stream, CurrentLabel());
   return IsOn();
 }
 
 bool Tracker::Freed(uint64_t address, uint64_t size, uint64_t stream) {
-  if (size == 0) return true;
+  if (address == 0) return true;
   const std::lock_guard lock(mutex_);
-  live_ -= size;
-  if (const auto entry = labelled_.extract(address)) {
-    for (const auto& scope : entry.mapped().label->scopes) {
-      scope->figures.own -= size;
-    }
-  }
-  Log(&LogWriter::Freed, {address, size, stream, TextOf(nullptr)});
+  Remove(address, size, stream);
   return IsOn();
+}
+
+bool Tracker::Changed(Range before, Range after, uint64_t stream) {
+  const std::lock_guard lock(mutex_);
+  Add(after.begin, after.size(), stream,
+      Remove(before.begin, before.size(), stream));
+  return IsOn();
+}
+
+void Tracker::Add(uint64_t address, uint64_t size, uint64_t stream,
+                  std::shared_ptr<const Label> label) {
+  live_ += size;
+  for (ScopeTally* scope : open_) {
+    scope->figures.peak = std::max(scope->figures.peak, live_);
+  }
+  // In a log, an empty buffer has no address and is never freed.
+  Log(&LogWriter::Allocated,
+      {size > 0 ? address : 0, size, stream, TextOf(label)});
+  if (label == nullptr || address == 0) return;
+  for (const auto& scope : label->scopes) {
+    ScopeFigures& figures = scope->figures;
+    figures.own += size;
+    figures.own_peak = std::max(figures.own_peak, figures.own);
+  }
+  labelled_.insert_or_assign(address, Labelled{size, std::move(label)});
+}
+
+std::shared_ptr<const Label> Tracker::Remove(uint64_t address, uint64_t size,
+                                             uint64_t stream) {
+  live_ -= size;
+  if (size > 0) {
+    Log(&LogWriter::Freed, {address, size, stream, TextOf(nullptr)});
+  }
+  auto entry = labelled_.extract(address);
+  if (!entry) return nullptr;
+  for (const auto& scope : entry.mapped().label->scopes) {
+    scope->figures.own -= size;
+  }
+  return std::move(entry.mapped().label);
 }
 
 void Tracker::Failed(uint64_t size, uint64_t stream) {

@@ -13,6 +13,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/status.h"
 #include "stowage/runtime/pool/log_writer.h"
+#include "stowage/runtime/pool/range.h"
 
 namespace stowage {
 
@@ -63,6 +64,8 @@ class Tracker {
   // These return whether the tracker is still on.
   bool Allocated(uint64_t address, uint64_t size, uint64_t stream);
   bool Freed(uint64_t address, uint64_t size, uint64_t stream);
+  // A buffer has moved or changed its size. It keeps its label.
+  bool Changed(Range before, Range after, uint64_t stream);
   void Failed(uint64_t size, uint64_t stream);
   bool on();
   void SetLive(uint64_t bytes);
@@ -93,6 +96,10 @@ class Tracker {
 
   // These need the mutex.
   bool IsOn() const;
+  void Add(uint64_t address, uint64_t size, uint64_t stream,
+           std::shared_ptr<const Label> label);
+  std::shared_ptr<const Label> Remove(uint64_t address, uint64_t size,
+                                      uint64_t stream);
   void Log(void (LogWriter::*write)(const LogWriter::Row&),
            const LogWriter::Row& row);
   void OpenAutomaticLog();

@@ -30,6 +30,8 @@ struct Usage {
   // Live and pending buffers, without and with their padding.
   Counter requested;
   Counter padded;
+  // The part of `padded` that lenders have.
+  Counter lent;
   Counter allocations;
 };
 

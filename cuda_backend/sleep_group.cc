@@ -1,0 +1,131 @@
+#include "stowage/cuda_backend/sleep_group.h"
+
+#include <utility>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/functional/function_ref.h"
+#include "stowage/cuda_backend/copier.h"
+#include "stowage/runtime/error.h"
+#include "stowage/runtime/pool/annex.h"
+#include "stowage/runtime/pool/page_pool.h"
+
+namespace stowage {
+namespace {
+
+// Runs `copy` on a stream of its own, which no capture can involve, and waits.
+absl::Status WithCopier(const Context& context,
+                        absl::FunctionRef<absl::Status(Copier&)> copy) {
+  const ScopedContext current(context);
+  STOWAGE_RETURN_IF_ERROR(current.status());
+  const Driver& driver = context.driver();
+  const RelaxedCaptureMode relaxed(driver);
+  STOWAGE_RETURN_IF_ERROR(relaxed.status());
+  CUstream stream = nullptr;
+  STOWAGE_RETURN_IF_ERROR(
+      CudaStatus(driver, driver.StreamCreate(&stream, CU_STREAM_NON_BLOCKING),
+                 "cuStreamCreate"));
+  const absl::Cleanup destroy = [&] { driver.StreamDestroy(stream); };
+  STOWAGE_ASSIGN_OR_RETURN(const auto copier,
+                           Copier::Create(context.device(), stream));
+  absl::Status status = copy(*copier);
+  status.Update(copier->Wait());
+  return status;
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<SleepGroup>> SleepGroup::Create(
+    std::shared_ptr<CudaDevice> device, std::string label) {
+  if (device == nullptr) {
+    return MakeError(ErrorKind::kInvalidArgument, "the device is null");
+  }
+  STOWAGE_ASSIGN_OR_RETURN(PagePool * pool, device->VirtualPool());
+  Annex& annex = pool->OpenAnnex(Annex::Use::kPrivate, label);
+  return std::unique_ptr<SleepGroup>(
+      new SleepGroup(std::move(device), std::move(label), annex));
+}
+
+SleepGroup::SleepGroup(std::shared_ptr<CudaDevice> device, std::string label,
+                       Annex& annex)
+    : GroupPlace(std::move(device), annex), label_(std::move(label)) {}
+
+SleepGroup::~SleepGroup() { annex_.Close(); }
+
+bool SleepGroup::asleep() const { return annex_.asleep(); }
+
+Buffer SleepGroup::OnDevice(Range page) const {
+  const Context& context = device_->context();
+  return Buffer::Unowned({page.begin, page.size(),
+                          StorageKind::Device(context.device()),
+                          context.handle()});
+}
+
+absl::Status SleepGroup::CheckNotReentered() const {
+  if (!busy_) return absl::OkStatus();
+  return annex_.AsleepError(
+      "an out-of-memory handler cannot interrupt a Sleep or a Wake");
+}
+
+absl::Status SleepGroup::Sleep(Storage* keep_in) {
+  if (InForkedChild()) return ForkedChildError();
+  const std::lock_guard lock(mutex_);
+  STOWAGE_RETURN_IF_ERROR(CheckNotReentered());
+  bool asleep = annex_.asleep();
+  STOWAGE_ASSIGN_OR_RETURN(const std::vector<Range> pages, annex_.Freeze());
+  busy_ = true;
+  const absl::Cleanup unfreeze = [&] {
+    annex_.Unfreeze(asleep);
+    busy_ = false;
+  };
+  if (!asleep && keep_in != nullptr) {
+    STOWAGE_ASSIGN_OR_RETURN(kept_, Save(pages, *keep_in));
+  }
+  asleep = true;
+  return annex_.Vacate();
+}
+
+absl::StatusOr<SleepGroup::Contents> SleepGroup::Save(
+    const std::vector<Range>& pages, Storage& keep_in) const {
+  Contents contents;
+  STOWAGE_RETURN_IF_ERROR(
+      WithCopier(device_->context(), [&](Copier& copier) -> absl::Status {
+        for (const Range page : pages) {
+          STOWAGE_ASSIGN_OR_RETURN(contents[page.begin],
+                                   keep_in.AllocBuffer(page.size()));
+          STOWAGE_RETURN_IF_ERROR(
+              copier.Copy(contents[page.begin], OnDevice(page)));
+        }
+        return absl::OkStatus();
+      }));
+  return contents;
+}
+
+absl::Status SleepGroup::Wake() {
+  if (InForkedChild()) return ForkedChildError();
+  const std::lock_guard lock(mutex_);
+  STOWAGE_RETURN_IF_ERROR(CheckNotReentered());
+  if (!annex_.asleep()) return absl::OkStatus();
+  STOWAGE_ASSIGN_OR_RETURN(const std::vector<Range> pages, annex_.Freeze());
+  busy_ = true;
+  const absl::Status status = Restore(pages);
+  if (status.ok()) {
+    kept_.clear();
+  } else {
+    annex_.Vacate().IgnoreError();
+  }
+  annex_.Unfreeze(!status.ok());
+  busy_ = false;
+  return status;
+}
+
+absl::Status SleepGroup::Restore(const std::vector<Range>& pages) {
+  return WithCopier(device_->context(), [&](Copier& copier) {
+    return annex_.Refill(pages, [&](Range page) {
+      const auto kept = kept_.find(page.begin);
+      return kept == kept_.end() ? absl::OkStatus()
+                                 : copier.Copy(OnDevice(page), kept->second);
+    });
+  });
+}
+
+}  // namespace stowage

@@ -1,0 +1,72 @@
+// How a PagePool shares the device and its limit with its annexes.
+
+#include <algorithm>
+#include <memory>
+#include <utility>
+
+#include "stowage/runtime/error.h"
+#include "stowage/runtime/pool/annex.h"
+#include "stowage/runtime/pool/growth_policy.h"
+#include "stowage/runtime/pool/page_pool.h"
+
+namespace stowage {
+
+Annex& PagePool::OpenAnnex(Annex::Use use, std::string label) {
+  const std::lock_guard lock(mutex());
+  return *annexes_.emplace_back(
+      std::make_unique<Annex>(*this, use, std::move(label)));
+}
+
+uint64_t PagePool::Held() const {
+  uint64_t held = pages_.held();
+  for (const auto& annex : annexes_) held += annex->pages().held();
+  return held;
+}
+
+uint64_t PagePool::Budgeted() const {
+  uint64_t size = pages_.held();
+  for (const auto& annex : annexes_) size += annex->nominal_size();
+  return size;
+}
+
+void PagePool::CollectLent() {
+  std::erase_if(annexes_, [](const auto& annex) {
+    annex->Collect();
+    return annex->IsFinished();
+  });
+}
+
+absl::Status PagePool::GrowApart(
+    uint64_t size, absl::FunctionRef<absl::StatusOr<bool>()> attempt) {
+  if (inherited()) return InheritedError();
+  return RetryWithHandler(size, [&]() -> absl::StatusOr<bool> {
+    std::unique_lock lock(mutex());
+    Reclaim(nullptr, Effort::kCalm);
+    STOWAGE_RETURN_IF_ERROR(MakeWayFor(size));
+    STOWAGE_ASSIGN_OR_RETURN(const bool done, attempt());
+    if (done) return true;
+    STOWAGE_RETURN_IF_ERROR(TrimLocked(lock));
+    return attempt();
+  });
+}
+
+// An annex cannot use the heaps' free pages, so they go back to the driver in
+// exchange. Some slack keeps a steady job from trading pages at every step.
+absl::Status PagePool::MakeWayFor(uint64_t size) {
+  const uint64_t allowed = AnnexBudget(DemandWith(size));
+  if (Budgeted() + size <= allowed) return absl::OkStatus();
+  Harvest(nullptr, nullptr, Effort::kCalm);
+  return ReleaseSettled(Budgeted() + size - Budget(DemandWith(size)));
+}
+
+absl::StatusOr<bool> PagePool::TryGrowApart(
+    uint64_t bytes, absl::FunctionRef<absl::Status()> grow) {
+  if (bytes > limit() - Held()) return false;
+  const absl::Status status = grow();
+  if (KindOf(status) == ErrorKind::kOutOfMemory) return false;
+  STOWAGE_RETURN_IF_ERROR(status);
+  peak_held_ = std::max(peak_held_, Held());
+  return true;
+}
+
+}  // namespace stowage
