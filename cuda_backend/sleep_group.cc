@@ -7,6 +7,7 @@
 #include "stowage/cuda_backend/copier.h"
 #include "stowage/runtime/error.h"
 #include "stowage/runtime/pool/annex.h"
+#include "stowage/runtime/pool/mapping.h"
 #include "stowage/runtime/pool/page_pool.h"
 
 namespace stowage {
@@ -24,7 +25,12 @@ absl::Status WithCopier(const Context& context,
   STOWAGE_RETURN_IF_ERROR(
       CudaStatus(driver, driver.StreamCreate(&stream, CU_STREAM_NON_BLOCKING),
                  "cuStreamCreate"));
-  const absl::Cleanup destroy = [&] { driver.StreamDestroy(stream); };
+  const absl::Cleanup destroy = [&] {
+    Insist([&] {
+      return CudaStatus(driver, driver.StreamDestroy(stream),
+                        "cuStreamDestroy");
+    }).IgnoreError();
+  };
   STOWAGE_ASSIGN_OR_RETURN(const auto copier,
                            Copier::Create(context.device(), stream));
   absl::Status status = copy(*copier);

@@ -227,11 +227,19 @@ absl::Status Pool::Compact(Arena& arena, Copy copy, ListMovable movable) {
   SweepGraveyard();
   std::unique_lock lock(mutex_);
   STOWAGE_RETURN_IF_ERROR(TrimLocked(lock));
-  {
-    const std::lock_guard arena_lock(arena.lock());
-    STOWAGE_RETURN_IF_ERROR(Pack(arena, copy, movable()));
+  // One round cannot use the holes that its own moves leave.
+  for (bool worthwhile = true; worthwhile;) {
+    const uint64_t before = ReadStatistics().held_bytes;
+    {
+      const std::lock_guard arena_lock(arena.lock());
+      STOWAGE_RETURN_IF_ERROR(Pack(arena, copy, movable()));
+    }
+    STOWAGE_RETURN_IF_ERROR(TrimLocked(lock));
+    const Statistics now = ReadStatistics();
+    worthwhile = now.held_bytes < before - before / 64 &&
+                 now.held_bytes > now.live_bytes + now.live_bytes / 32;
   }
-  return TrimLocked(lock);
+  return absl::OkStatus();
 }
 
 absl::Status Pool::TrimLocked(std::unique_lock<std::mutex>& lock) {

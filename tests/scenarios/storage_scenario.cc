@@ -2,6 +2,8 @@
 
 #include <cstdint>
 
+#include "stowage/tests/scenarios/leaks.h"
+
 namespace stowage::test {
 namespace {
 
@@ -24,7 +26,7 @@ void StorageScenario::TearDown() {
   storage_.reset();
   device_.reset();
   CudaTest::TearDown();
-  EXPECT_EQ(CurrentUsage(), usage_before_) << "a leak";
+  if (TestDriverStatus().ok()) ExpectNoLeakSince(usage_before_);
 }
 
 StorageHandle NewFilled(CudaStorage& storage, uint64_t size) {

@@ -1,11 +1,8 @@
 #include "stowage/tests/streams/stream_scenario.h"
 
-#include <chrono>
 #include <string>
-#include <thread>
 
-#include "absl/functional/function_ref.h"
-#include "stowage/runtime/pool/graveyard.h"
+#include "stowage/tests/scenarios/leaks.h"
 
 namespace stowage::test {
 namespace {
@@ -13,14 +10,6 @@ namespace {
 using ::testing::Combine;
 using ::testing::Values;
 using Backing = CudaDevice::Backing;
-
-// Returns once `done()`, or after so long that it never will be.
-void Await(absl::FunctionRef<bool()> done) {
-  if (!OnRealGpu()) fake::FinishAllWork();
-  for (int tries = 0; tries < 50 && !done(); ++tries) {
-    std::this_thread::sleep_for(std::chrono::milliseconds(10));
-  }
-}
 
 template <typename... Interfaces>
 auto OnBothBackings(Interfaces... interfaces) {
@@ -49,11 +38,7 @@ void StreamScenario::TearDown() {
   if (!TestDriverStatus().ok()) return;
   device_.reset();
   CudaTest::TearDown();
-  Await([&] {
-    SweepGraveyard();
-    return CurrentUsage() == usage_before_;
-  });
-  EXPECT_EQ(CurrentUsage(), usage_before_) << "a leak";
+  ExpectNoLeakSince(usage_before_);
 }
 
 uint64_t StreamScenario::HeldAfterTrim() {
