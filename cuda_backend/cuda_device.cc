@@ -8,6 +8,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "stowage/cuda_backend/check/checked_mode.h"
 #include "stowage/cuda_backend/device_pages.h"
 #include "stowage/cuda_backend/driver_pool.h"
 #include "stowage/cuda_backend/graph_memory.h"
@@ -97,6 +98,7 @@ absl::StatusOr<std::shared_ptr<CudaDevice>> CudaDevice::Create(
   auto users = std::make_shared<UserContexts>(*context);
   STOWAGE_ASSIGN_OR_RETURN(auto pool, NewPool(*context, backing, users));
   pool->tracker().SetName(absl::StrCat("cuda", ordinal), ordinal);
+  STOWAGE_RETURN_IF_ERROR(ApplyCheckedMode(*context, *pool));
   std::shared_ptr<CudaDevice> device(
       new CudaDevice(*context, backing, std::move(pool), std::move(users)));
   auto& by_pool = DevicesByPool::Get();
@@ -138,6 +140,8 @@ CudaDevice::~CudaDevice() {
 }
 
 MemoryPool& CudaDevice::pool() { return *pool_; }
+
+absl::Status CudaDevice::CheckWrites() { return CheckWritesIn(*pool_); }
 
 absl::Status CudaDevice::EnablePeerAccess(int peer) {
   STOWAGE_ASSIGN_OR_RETURN(const Context* user, Context::Get(peer));

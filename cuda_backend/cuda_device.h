@@ -58,6 +58,11 @@ class CudaDevice {
   // does this by itself. Fails with kForeignId if the hardware cannot.
   absl::Status EnablePeerAccess(int peer);
 
+  // In the checked mode (docs/checking.md): waits for the device, and fails
+  // with kStrayWrite if any write outside a live buffer has been found since
+  // the last call. Otherwise fails with kUnavailable.
+  absl::Status CheckWrites();
+
   // The pointer interface. The streams are the caller's, who may destroy them
   // at any time: each is touched only in a call that passes it.
 

@@ -78,6 +78,7 @@ DriverPool::DriverPool(const Context& context, uint64_t capacity,
       users_(std::move(users)) {}
 
 DriverPool::~DriverPool() {
+  DropBroker();
   if (inherited()) return;
   const auto insist = [this](const char* name, auto call) {
     Insist([&] { return Run(name, call); }).IgnoreError();
@@ -131,6 +132,7 @@ absl::Status DriverPool::GiveBack(Range range, CUstream stream) {
 }
 
 absl::Status DriverPool::Upkeep(Arena& arena) {
+  if (arena.loose_frees().empty()) return Pool::Upkeep(arena);
   STOWAGE_ASSIGN_OR_RETURN(const CudaStream* stream, UsableStream(arena));
   if (stream == nullptr) return absl::OkStatus();
   absl::Status status;

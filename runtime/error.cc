@@ -38,8 +38,9 @@ constexpr auto kKinds = std::to_array<KindInfo>({
     {"system", Code::kInternal},
     {"other", Code::kUnknown},
     {"asleep", Code::kFailedPrecondition},
+    {"stray write", Code::kDataLoss},
 });
-static_assert(kKinds.size() == static_cast<size_t>(ErrorKind::kAsleep) + 1);
+static_assert(kKinds.size() == static_cast<size_t>(ErrorKind::kStrayWrite) + 1);
 
 constexpr const char* kKindKey = "stowage/kind";
 

@@ -32,6 +32,7 @@ enum class ErrorKind {
   kSystem,           // A system call or NIXL failed; see NativeCodeOf.
   kOther,            // A status that did not come from Stowage.
   kAsleep,           // The buffer's SleepGroup is asleep.
+  kStrayWrite,       // The checked mode found a write outside a live buffer.
 };
 
 // A CUresult, an errno value or a status of NIXL's C interface.

@@ -30,6 +30,7 @@ PagePool::PagePool(std::unique_ptr<PageSource> source, Range home)
       aliases_(*source_, pages_) {}
 
 PagePool::~PagePool() {
+  DropBroker();
   if (inherited()) return;
   // A device that cannot be drained has failed, and runs no more work.
   if (Held() > 0) Insist([&] { return source_->Drain(); }).IgnoreError();

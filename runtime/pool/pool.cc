@@ -65,7 +65,9 @@ absl::StatusOr<Allocation> Pool::ClimbAndRetry(Arena& arena, uint64_t size,
   STOWAGE_RETURN_IF_ERROR(CheckFits(size));
   std::optional<Allocation> allocation;
   STOWAGE_RETURN_IF_ERROR(RetryWithHandler(size, [&]() -> absl::StatusOr<bool> {
-    STOWAGE_ASSIGN_OR_RETURN(allocation, Climb(arena, donor, size));
+    STOWAGE_ASSIGN_OR_RETURN(allocation, broker_ != nullptr
+                                             ? broker_->Allocate(arena, size)
+                                             : Climb(arena, donor, size));
     return allocation.has_value();
   }));
   return allocation.value_or(Allocation{});
@@ -88,7 +90,7 @@ uint64_t Pool::DemandWith(uint64_t size) {
   if (const uint64_t peak = peak_.peak(); peak != seen_peak_) {
     demand_ = std::max(demand_, seen_peak_ = peak);
   }
-  return std::max(demand_, peak_.live() + size);
+  return std::max(demand_, std::max(peak_.live(), stock_peak_.live()) + size);
 }
 
 Pool::Provided Pool::Climb(Arena& arena, Arena* donor, uint64_t size) {
@@ -129,7 +131,7 @@ bool Pool::IsAlone(const Arena& arena) {
 }
 
 absl::Status Pool::CheckFits(uint64_t size) const {
-  const uint64_t most = std::min(capacity_, limit());
+  const uint64_t most = ceiling();
   if (size <= most) return absl::OkStatus();
   return MakeError(
       ErrorKind::kNeverFits,
@@ -146,15 +148,15 @@ absl::Status Pool::OutOfMemoryError(uint64_t size) {
           "out of memory for ", FormatBytes(size), ": the pool holds ",
           FormatBytes(now.held_bytes), " of ",
           limit() < capacity_ ? "its limit of " : "the device's ",
-          FormatBytes(std::min(capacity_, limit())), "; ",
-          FormatBytes(now.live_bytes), " are live, ",
-          FormatBytes(now.padding_bytes), " are padding, and ",
+          FormatBytes(ceiling()), "; ", FormatBytes(now.live_bytes),
+          " are live, ", FormatBytes(now.padding_bytes), " are padding, and ",
           FormatBytes(now.pending_bytes), " (", now.pending_bytes,
           " bytes) are freed but pending until a Flush or a graph's end",
           tracker_.DescribeLabels()));
 }
 
 absl::Status Pool::Upkeep(Arena& arena) {
+  if (broker_ != nullptr) broker_->Upkeep(arena);
   absl::Status status = arena.clock().Tick();
   // A stream that is being captured, or whose thread has exited, takes no
   // event. Its frees are good all the same, and wait for a later tick or a
@@ -243,6 +245,12 @@ absl::Status Pool::Compact(Arena& arena, Copy copy, ListMovable movable) {
 }
 
 absl::Status Pool::TrimLocked(std::unique_lock<std::mutex>& lock) {
+  if (broker_ != nullptr) {
+    lock.unlock();
+    const absl::Status status = broker_->Trim();
+    lock.lock();
+    STOWAGE_RETURN_IF_ERROR(status);
+  }
   for (const Member& member : members_) {
     const std::lock_guard arena_lock(member.arena->lock());
     if (!member.closed) PrepareForTrim(*member.arena);
@@ -277,6 +285,7 @@ Statistics Pool::statistics() {
 Statistics Pool::ReadStatistics() {
   Statistics statistics{.allocations = departed_allocations_};
   for (const Member& member : members_) {
+    if (member.arena == stock_) continue;
     // Its thread may be at work, so the three may be a moment apart.
     const Usage& usage = member.arena->usage();
     const uint64_t live = usage.live.get();

@@ -4,6 +4,7 @@
 #ifndef STOWAGE_RUNTIME_POOL_POOL_H_
 #define STOWAGE_RUNTIME_POOL_POOL_H_
 
+#include <algorithm>
 #include <atomic>
 #include <cstdint>
 #include <memory>
@@ -17,6 +18,7 @@
 #include "absl/status/statusor.h"
 #include "stowage/runtime/memory_pool.h"
 #include "stowage/runtime/pool/arena.h"
+#include "stowage/runtime/pool/broker.h"
 #include "stowage/runtime/pool/fence_queue.h"
 #include "stowage/runtime/pool/fork.h"
 #include "stowage/runtime/pool/tracker.h"
@@ -97,6 +99,26 @@ class Pool : public MemoryPool, public std::enable_shared_from_this<Pool> {
   static Pool& Of(MemoryPool& pool) { return static_cast<Pool&>(pool); }
   Tracker& tracker() { return tracker_; }
 
+  // For a Broker, in pool_broker.cc. The first two come before any other use.
+
+  // Opens the stock: an arena that no statistic or tracking counts.
+  std::shared_ptr<Arena> OpenStock(std::shared_ptr<Stream> stream);
+  void SetBroker(std::unique_ptr<Broker> broker) {
+    broker_ = std::move(broker);
+  }
+  // Null if there is none.
+  Broker* broker() const { return broker_.get(); }
+  // The ladder, short of the user's handler. Empty if there is no room.
+  absl::StatusOr<std::optional<Allocation>> TryAllocateStock(uint64_t size);
+  // Gives lenders the freed buffers that other streams and graphs are done
+  // with.
+  void Collect(const Arena& caller);
+  // The same after a wait for the device, which passes all streams' fences.
+  absl::Status CollectAfterDrain();
+
+  // The most that the pool can hold.
+  uint64_t ceiling() const { return std::min(capacity_, limit()); }
+
   struct View {
     std::vector<Arena*> arenas;
     std::vector<Range> pages;
@@ -141,6 +163,8 @@ class Pool : public MemoryPool, public std::enable_shared_from_this<Pool> {
   using Limbo = FenceQueue<std::vector<Range>>;
 
   explicit Pool(uint64_t capacity);
+  // The first thing that a subclass's destructor does.
+  void DropBroker();
 
   // All of these run under mutex(), but for DrainDevice.
 
@@ -241,6 +265,9 @@ class Pool : public MemoryPool, public std::enable_shared_from_this<Pool> {
   std::atomic<uint64_t> limit_{kNoLimit};
   PeakTracker peak_;
   Tracker tracker_;
+  PeakTracker stock_peak_;
+  std::shared_ptr<Arena> stock_;
+  std::unique_ptr<Broker> broker_;
 
   std::mutex mutex_;
   std::vector<Member> members_;

@@ -35,6 +35,12 @@ uint64_t Pool::least_tail() const { return std::max(kMiB, demand_ / 512); }
 
 // Needs the arena's lock. Under a limit, a tail is memory that may be missed.
 void Pool::LimitTail(Arena& arena) {
+  // A broker's Upkeep must run in the call that frees.
+  if (broker_ != nullptr && &arena != stock_.get() &&
+      arena.clock().reach() != Reach::kNever) {
+    arena.clock().LeaveNoTail();
+    return;
+  }
   arena.clock().LimitTail(least_tail(),
                           std::min(capacity_ / 64, limit() / 512));
 }

@@ -12,6 +12,7 @@ void Pool::Watch(absl::FunctionRef<void(const View&)> look) {
   std::vector<std::unique_lock<BiasedLock>> arena_locks;
   View view;
   for (const Member& member : members_) {
+    if (member.arena == stock_) continue;
     arena_locks.push_back(member.arena->lock().LockAsWell());
     view.arenas.push_back(member.arena.get());
   }

@@ -78,6 +78,11 @@ class StreamClock {
   // The tail starts at `least` and doubles, up to `most`, as the stream ticks:
   // a stream whose tail nobody misses need not pay for events.
   void LimitTail(uint64_t least, uint64_t most);
+  // Makes a tick due at every free, whatever the stream's reach.
+  void LeaveNoTail() {
+    logs_frees_ = true;
+    LimitTail(0, 0);
+  }
   // Another stream has come for the arena's free memory, and found `used` bytes
   // in use. A stream tends to go idle where it did before, so for a while a
   // free that gets there leaves no tail. Nor does a new stream's last free: it
