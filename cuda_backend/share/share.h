@@ -33,9 +33,9 @@ struct Export {
 // other buffer or a part of one, and with kCapturing in a capture.
 absl::StatusOr<Export> ExportBuffer(CudaStorage& storage,
                                     const StorageHandle& handle);
-// The same for a pointer from Malloc, behind the work on `stream`.
+// The same for what Malloc returned for `size`, behind the work on `stream`.
 absl::StatusOr<Export> ExportPointer(CudaDevice& device, CUdeviceptr pointer,
-                                     CUstream stream);
+                                     uint64_t size, CUstream stream);
 
 struct ImportedBuffer {
   // Like any other of the storage's, for launches, copies, borrows and graphs.
@@ -43,15 +43,9 @@ struct ImportedBuffer {
   ShareLink link;
 };
 
-struct ImportedPointer {
-  // For CudaDevice::Free and RecordStream.
-  CUdeviceptr pointer = 0;
-  uint64_t size = 0;
-  ShareLink link;
-};
-
 // Checks the ticket, waits for the work that the exporter had queued, and maps
-// the buffer. Once it is freed, it is unmapped behind this process's work.
+// the buffer. Once it is freed and this process's work on it has passed, the
+// pool's next import, slow allocation or trim unmaps it.
 //
 // Fails as ShareLink::Wait does, and with kInvalidArgument for a ticket that is
 // malformed, used, or for another device than DeviceOfTicket. After a failure,
@@ -59,11 +53,6 @@ struct ImportedPointer {
 absl::StatusOr<ImportedBuffer> ImportBuffer(CudaStorage& storage,
                                             const ShareTicket& ticket,
                                             Timeout timeout = kNoTimeout);
-// The same as a pointer, as if from Malloc on `stream`.
-absl::StatusOr<ImportedPointer> ImportPointer(CudaDevice& device,
-                                              CUstream stream,
-                                              const ShareTicket& ticket,
-                                              Timeout timeout = kNoTimeout);
 
 }  // namespace stowage
 

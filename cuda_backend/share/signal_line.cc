@@ -158,7 +158,7 @@ void SignalLine::Ring() const {
   send(bell_.get(), "", 1, MSG_DONTWAIT | MSG_NOSIGNAL);
 }
 
-absl::Status SignalLine::Await(const Deadline& deadline) {
+absl::Status SignalLine::Take(const Deadline& deadline) {
   const Board::Column& other =
       board_->sides[side_ == kFirst ? kSecond : kFirst];
   while (other.finished <= taken_) {
@@ -181,11 +181,6 @@ absl::Status SignalLine::Await(const Deadline& deadline) {
     STOWAGE_RETURN_IF_ERROR(
         deadline.Await(bell_.get(), POLLIN, "the other process's signal"));
   }
-  return absl::OkStatus();
-}
-
-absl::Status SignalLine::Take(const Deadline& deadline) {
-  STOWAGE_RETURN_IF_ERROR(Await(deadline));
   ++taken_;
   return absl::OkStatus();
 }

@@ -28,7 +28,8 @@ class SignalLine {
   static absl::StatusOr<std::shared_ptr<SignalLine>> Open(Descriptor& board,
                                                           Descriptor& bell);
   // The second end, once it has checked what the descriptors are. They stay the
-  // caller's. Several may join, and look with Await, but only one can Claim.
+  // caller's. Several may join and take the first signal, which leaves no
+  // trace, but only one can Claim the end.
   static absl::StatusOr<std::shared_ptr<SignalLine>> Join(int board, int bell);
   absl::Status Claim();
 
@@ -43,8 +44,7 @@ class SignalLine {
   // No signal after those that have finished will come, for this CUresult.
   void Fail(int result);
 
-  // Waits for the other side's next signal; Take also uses it up.
-  absl::Status Await(const Deadline& deadline);
+  // Waits for the other side's next signal.
   absl::Status Take(const Deadline& deadline);
 
  private:

@@ -1,0 +1,80 @@
+#include <memory>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "stowage/cuda_backend/share/share.h"
+#include "stowage/cuda_backend/share/signal_line.h"
+#include "stowage/cuda_backend/share/ticket_format.h"
+#include "stowage/runtime/error.h"
+#include "stowage/runtime/pool/range.h"
+
+namespace stowage {
+namespace {
+
+absl::Status NotWholeError(uint64_t size) {
+  return MakeError(
+      ErrorKind::kInvalidArgument,
+      absl::StrCat("the ", size,
+                   " bytes to export are not a whole buffer, which is the "
+                   "least that another process can map"));
+}
+
+// The driver opens it to close on exec.
+absl::StatusOr<Descriptor> ExportPage(const Context& context,
+                                      CUmemGenericAllocationHandle handle) {
+  const ScopedContext current(context);
+  STOWAGE_RETURN_IF_ERROR(current.status());
+  const Driver& driver = context.driver();
+  int descriptor = -1;
+  STOWAGE_RETURN_IF_ERROR(CudaStatus(
+      driver,
+      driver.MemExportToShareableHandle(
+          &descriptor, handle, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0),
+      "cuMemExportToShareableHandle"));
+  return Descriptor(descriptor);
+}
+
+}  // namespace
+
+absl::StatusOr<Export> ExportBuffer(CudaStorage& storage,
+                                    const StorageHandle& handle) {
+  // This also puts the stream behind the buffer's other users.
+  STOWAGE_ASSIGN_OR_RETURN(const StorageResource resource, storage.Get(handle));
+  if (handle.offset > 0 || storage.Get({handle.id, handle.size, 1}).ok()) {
+    return NotWholeError(handle.size);
+  }
+  return ExportPointer(storage.device(), resource.pointer, handle.size,
+                       storage.stream());
+}
+
+absl::StatusOr<Export> ExportPointer(CudaDevice& device, CUdeviceptr pointer,
+                                     uint64_t size, CUstream stream) {
+  if (InForkedChild()) return ForkedChildError();
+  if (size == 0) {
+    return MakeError(ErrorKind::kInvalidArgument,
+                     "an empty buffer has no memory to export");
+  }
+  STOWAGE_ASSIGN_OR_RETURN(const CudaDevice::ShareablePage page,
+                           device.ShareablePageAt(pointer));
+  if (size > page.size || page.size - size >= kGranule)
+    return NotWholeError(size);
+  const Context& context = device.context();
+  STOWAGE_ASSIGN_OR_RETURN(const DeviceUuid uuid, UuidOf(context.device()));
+
+  ShareTicket ticket{
+      TicketHeader{.device = uuid, .size = size, .page_size = page.size}
+          .ToBytes()};
+  auto& descriptors = ticket.descriptors;
+  descriptors.resize(kTicketDescriptors);
+  STOWAGE_ASSIGN_OR_RETURN(
+      std::shared_ptr<SignalLine> line,
+      SignalLine::Open(descriptors[kTicketBoard], descriptors[kTicketBell]));
+  STOWAGE_ASSIGN_OR_RETURN(descriptors[kTicketMemory],
+                           ExportPage(context, page.handle));
+  ShareLink link(context, std::move(line));
+  // The import takes this one.
+  STOWAGE_RETURN_IF_ERROR(link.Signal(stream));
+  return Export{std::move(ticket), std::move(link)};
+}
+
+}  // namespace stowage
