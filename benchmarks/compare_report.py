@@ -1,11 +1,11 @@
 """A run's figures as Markdown."""
 
 import math
-import re
 from statistics import fmean, geometric_mean, median
 
 from compare_results import LABELS, MICRO_CASES, OURS, PEERS, TRIMMED_CASES, Results, cases_on
 from compare_targets import Target, all_targets, trace_targets
+from markdown_text import bullets, plain, table
 
 # Each one's title, kind of case, and figure.
 TRACE_FIGURES = [
@@ -20,11 +20,6 @@ TRACE_FIGURES = [
 ]
 
 
-def _plain(text: str) -> str:
-    """Keeps file names and error messages from being read as markup."""
-    return re.sub(r"([\\`*\[\]<>|])", r"\\\1", " ".join(text.split()))
-
-
 def _number(value: float) -> str:
     if math.isinf(value):
         return "none found"
@@ -33,21 +28,8 @@ def _number(value: float) -> str:
     return f"{value:.1f}" if value < 100 else f"{value:,.0f}"
 
 
-def _table(title: str, header: list[str], rows: list[list[str]]) -> str:
-    if not rows:
-        return ""
-    lines = [header, ["---"] * len(header), *rows]
-    return f"### {title}\n\n" + "".join(f"| {' | '.join(line)} |\n" for line in lines) + "\n"
-
-
-def _list(title: str, items: list[str]) -> str:
-    if not items:
-        return ""
-    return f"### {title}\n\n" + "".join(f"- {_plain(item)}\n" for item in items) + "\n"
-
-
 def _row_name(case: str) -> str:
-    return _plain(case.rpartition("/")[2])
+    return plain(case.rpartition("/")[2])
 
 
 def _targets(title: str, targets: list[Target]) -> str:
@@ -63,7 +45,7 @@ def _targets(title: str, targets: list[Target]) -> str:
         rows.append(
             [target.name, shown, f"{sign} {target.at_least:g}{unit}", goal, target.verdict()]
         )
-    return _table(title, ["", "measured", "target", "goal", "verdict"], rows)
+    return table(title, ["", "measured", "target", "goal", "verdict"], rows)
 
 
 def _cell(results: Results, allocator: str, case: str, figure: str) -> str:
@@ -86,7 +68,7 @@ def _by_allocator(results: Results, title: str, cases: list[str], figure: str) -
         for case, *cells in zip(cases, *columns.values(), strict=True)
         if any(cells)
     ]
-    return _table(title, ["", *(LABELS[name] for name in columns)], rows)
+    return table(title, ["", *(LABELS[name] for name in columns)], rows)
 
 
 def _remaps(results: Results, title: str, replays: list[str]) -> str:
@@ -96,7 +78,7 @@ def _remaps(results: Results, title: str, replays: list[str]) -> str:
         for case in replays
         if results.get("stowage", case, "cold_remaps") is not None
     ]
-    return _table(title, ["", "pass 1", "pass 2", "passes 2 to 4"], rows)
+    return table(title, ["", "pass 1", "pass 2", "passes 2 to 4"], rows)
 
 
 def peer_wins(results: Results, ours: str, cases: list[str], figure: str) -> list[str]:
@@ -117,7 +99,7 @@ def _wins_table(results: Results, title: str, micro_cases: list[str], traces: li
         if any(cells := [", ".join(peer_wins(results, ours, cases, figure)) for ours in OURS])
     ]
     header = ["", *(f"against {LABELS[ours]}" for ours in OURS)]
-    return _table(title, header, rows or [["nowhere", "", ""]])
+    return table(title, header, rows or [["nowhere", "", ""]])
 
 
 def _trace_tables(results: Results, prefix: str, traces: list[str]) -> str:
@@ -139,7 +121,7 @@ def _headline(results: Results) -> str:
             cells.append(f"{fmean(held):.3f}" if held else fixed)
             rows.append([f"**{cell}**" if cell and name in OURS else cell for cell in cells])
     header = ["", "ns for an allocation and its free", "memory held / peak live"]
-    return _table("Headline", header, rows)
+    return table("Headline", header, rows)
 
 
 def _machine(results: Results) -> str:
@@ -151,14 +133,14 @@ def _machine(results: Results) -> str:
             f"rounds: {min(counts)} to {max(counts)} of each case;"
             f" the slowest typically took {spread:.2f} times as long as the fastest"
         )
-    return _list("Machine", facts)
+    return bullets("Machine", facts)
 
 
 def summary(results: Results) -> str:
     return (
         _targets("Targets", all_targets(results))
-        + _list("Failures", results.failures)
-        + _list("Left out", results.left_out)
+        + bullets("Failures", results.failures)
+        + bullets("Left out", results.left_out)
     )
 
 
