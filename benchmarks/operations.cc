@@ -18,8 +18,10 @@ absl::StatusOr<CUfunction> IdleKernel(const Gpu& gpu) {
 )ptx";
   CUmodule module = nullptr;
   CUfunction kernel = nullptr;
-  STOWAGE_RETURN_IF_ERROR(STOWAGE_CU(gpu.driver(), ModuleLoadData, &module, kPtx));
-  STOWAGE_RETURN_IF_ERROR(STOWAGE_CU(gpu.driver(), ModuleGetFunction, &kernel, module, "idle"));
+  STOWAGE_RETURN_IF_ERROR(
+      STOWAGE_CU(gpu.driver(), ModuleLoadData, &module, kPtx));
+  STOWAGE_RETURN_IF_ERROR(
+      STOWAGE_CU(gpu.driver(), ModuleGetFunction, &kernel, module, "idle"));
   return kernel;
 }
 

@@ -56,18 +56,22 @@ void RegisterOperations(Gpu& gpu, const char* interface,
   const auto current = std::make_shared<Current>();
   for (const Scale& scale : kScales) {
     for (const Operation<World>& operation : operations) {
-      const auto time = [&gpu, &scale, current, run = operation.run](benchmark::State& state) {
+      const auto time = [&gpu, &scale, current,
+                         run = operation.run](benchmark::State& state) {
         if (std::exchange(current->scale, &scale) != &scale) {
           current->world = std::make_unique<World>();
           current->status = current->world->Open(gpu, scale);
         }
         // The first run only warms up.
-        absl::Status status = current->status.ok() ? run(*current->world) : current->status;
-        while (status.ok() && state.KeepRunning()) status = run(*current->world);
+        absl::Status status =
+            current->status.ok() ? run(*current->world) : current->status;
+        while (status.ok() && state.KeepRunning())
+          status = run(*current->world);
         if (!status.ok()) state.SkipWithError(std::string(status.message()));
       };
       benchmark::RegisterBenchmark(
-          absl::StrCat(interface, "/", operation.name, "/", operation.grows_with, "/", scale.name),
+          absl::StrCat(interface, "/", operation.name, "/",
+                       operation.grows_with, "/", scale.name),
           time)
           ->UseRealTime();
     }

@@ -69,7 +69,7 @@ class Timings:
             if "usual" in times and "tenfold" in times:
                 ratio = times["tenfold"] / times["usual"]
                 most = MOST_FIXED_GROWTH if grows_with == "nothing" else MOST_LINEAR_GROWTH
-                growth = f"{ratio:.1f}x" + (" **too fast**" if ratio > most else "")
+                growth = f"{ratio:.1f}x" + (" **steep**" if ratio > most else "")
             rows.setdefault(interface, []).append([plain(name), *cells, grows_with, growth])
         header = ["", *SCALES, "may grow with", "tenfold / usual"]
         return "".join(table(interface, header, rows[interface]) for interface in rows)

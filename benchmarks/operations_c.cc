@@ -13,7 +13,8 @@ namespace {
 // The calls in a braced list are made in order. Fails if any of them did.
 absl::Status Outcome(std::initializer_list<stowage_status> statuses) {
   for (const stowage_status status : statuses) {
-    if (status != STOWAGE_OK) return absl::UnknownError(stowage_last_error().message);
+    if (status != STOWAGE_OK)
+      return absl::UnknownError(stowage_last_error().message);
   }
   return absl::OkStatus();
 }
@@ -38,13 +39,15 @@ struct World {
     STOWAGE_RETURN_IF_ERROR(Outcome(
         {stowage_device_pool(0, &pool), stowage_pinned_pool(0, &pinned_pool),
          stowage_cuda_storage_create(0, streams[0], 256, &storage),
-         stowage_alloc(storage, bytes, &source), stowage_alloc(storage, bytes, &target),
+         stowage_alloc(storage, bytes, &source),
+         stowage_alloc(storage, bytes, &target),
          stowage_buffer_create(pool, bytes, &on_device),
          stowage_buffer_create(pinned_pool, bytes, &on_host),
          stowage_graph_heap_create(0, &heap)}));
     for (uint32_t i = 0; i < scale.live; ++i) {
       stowage_handle handle;
-      STOWAGE_RETURN_IF_ERROR(Outcome({stowage_alloc(storage, kLiveBufferBytes, &handle)}));
+      STOWAGE_RETURN_IF_ERROR(
+          Outcome({stowage_alloc(storage, kLiveBufferBytes, &handle)}));
     }
     return absl::OkStatus();
   }
@@ -67,14 +70,18 @@ void AddAllocation(Operations& all) {
   all.emplace_back("alloc, get, dealloc and flush", kFixed, [](World& w) {
     stowage_handle handle = {};
     stowage_resource resource;
-    return Outcome({stowage_alloc(w.storage, w.bytes, &handle), stowage_get(w.storage, handle, &resource),
-                    stowage_dealloc(w.storage, handle.id), stowage_flush(w.storage)});
+    return Outcome({stowage_alloc(w.storage, w.bytes, &handle),
+                    stowage_get(w.storage, handle, &resource),
+                    stowage_dealloc(w.storage, handle.id),
+                    stowage_flush(w.storage)});
   });
   all.emplace_back("launch", kFixed, [](World& w) {
     STOWAGE_RETURN_IF_ERROR(w.kernel.status());
     const stowage_launch_shape shape = {{1, 1, 1}, {1, 1, 1}, 0};
-    const stowage_argument argument = {STOWAGE_ARGUMENT_HANDLE, {.handle = w.source}};
-    return Outcome({stowage_launch(w.storage, *w.kernel, &shape, &argument, 1)});
+    const stowage_argument argument = {STOWAGE_ARGUMENT_HANDLE,
+                                       {.handle = w.source}};
+    return Outcome(
+        {stowage_launch(w.storage, *w.kernel, &shape, &argument, 1)});
   });
   all.emplace_back("malloc and free", kFixed, [](World& w) {
     void* const pointer = stowage_malloc(w.bytes, 0, w.streams[2]);
@@ -82,7 +89,8 @@ void AddAllocation(Operations& all) {
     return Outcome({Made(pointer)});
   });
   all.emplace_back("graph_heap_malloc and free", kFixed, [](World& w) {
-    void* const pointer = stowage_graph_heap_malloc(w.heap, w.bytes, w.streams[2]);
+    void* const pointer =
+        stowage_graph_heap_malloc(w.heap, w.bytes, w.streams[2]);
     return Outcome({Made(pointer), stowage_graph_heap_free(w.heap, pointer)});
   });
 }
@@ -92,31 +100,40 @@ void AddPoolAndTracking(Operations& all) {
     stowage_statistics statistics;
     return Outcome({stowage_pool_statistics(w.pool, &statistics)});
   });
-  all.emplace_back("pool_trim with nothing to give", kFixed, [](World& w) { return Outcome({stowage_pool_trim(w.pool)}); });
+  all.emplace_back("pool_trim with nothing to give", kFixed, [](World& w) {
+    return Outcome({stowage_pool_trim(w.pool)});
+  });
   all.emplace_back("a scope and its metrics", kFixed, [](World& w) {
     stowage_scope* scope = nullptr;
     stowage_scope_metrics metrics;
     const absl::Cleanup end = [&] { stowage_scope_end(scope); };
-    return Outcome({stowage_scope_begin(w.pool, "step", nullptr, nullptr, &scope), stowage_scope_read(scope, &metrics)});
+    return Outcome(
+        {stowage_scope_begin(w.pool, "step", nullptr, nullptr, &scope),
+         stowage_scope_read(scope, &metrics)});
   });
   all.emplace_back("pool_snapshot and its segments", kPerBuffer, [](World& w) {
     stowage_snapshot* snapshot = nullptr;
     const stowage_segment* segments = nullptr;
     size_t count = 0;
     const absl::Cleanup destroy = [&] { stowage_snapshot_destroy(snapshot); };
-    return Outcome({stowage_pool_snapshot(w.pool, &snapshot), stowage_snapshot_segments(snapshot, &segments, &count)});
+    return Outcome({stowage_pool_snapshot(w.pool, &snapshot),
+                    stowage_snapshot_segments(snapshot, &segments, &count)});
   });
 }
 
 void AddCopies(Operations& all) {
   all.emplace_back("fill and wait", kPerByte, [](World& w) {
-    return Outcome({stowage_fill(w.storage, w.source, 1), stowage_wait(w.storage)});
+    return Outcome(
+        {stowage_fill(w.storage, w.source, 1), stowage_wait(w.storage)});
   });
   all.emplace_back("copy and wait", kPerByte, [](World& w) {
-    return Outcome({stowage_copy(w.storage, w.target, w.source), stowage_wait(w.storage)});
+    return Outcome(
+        {stowage_copy(w.storage, w.target, w.source), stowage_wait(w.storage)});
   });
   all.emplace_back("read, write and wait: pinned", kPerByte, [](World& w) {
-    return Outcome({stowage_read(w.storage, w.on_host, w.source), stowage_write(w.storage, w.target, w.on_host), stowage_wait(w.storage)});
+    return Outcome({stowage_read(w.storage, w.on_host, w.source),
+                    stowage_write(w.storage, w.target, w.on_host),
+                    stowage_wait(w.storage)});
   });
   all.emplace_back("buffer_create and destroy", kFixed, [](World& w) {
     stowage_buffer* buffer = nullptr;
@@ -126,10 +143,15 @@ void AddCopies(Operations& all) {
   all.emplace_back("buffer_create, lend and destroy", kFixed, [](World& w) {
     stowage_buffer* buffer = nullptr;
     const absl::Cleanup destroy = [&] { stowage_buffer_destroy(buffer); };
-    return Outcome({stowage_buffer_create(w.pool, w.bytes, &buffer), stowage_buffer_lend(buffer, w.streams[1])});
+    return Outcome({stowage_buffer_create(w.pool, w.bytes, &buffer),
+                    stowage_buffer_lend(buffer, w.streams[1])});
   });
-  all.emplace_back("buffer_fill", kPerByte, [](World& w) { return Outcome({stowage_buffer_fill(w.on_device, 1)}); });
-  all.emplace_back("buffer_copy: pinned to device", kPerByte, [](World& w) { return Outcome({stowage_buffer_copy(w.on_device, w.on_host)}); });
+  all.emplace_back("buffer_fill", kPerByte, [](World& w) {
+    return Outcome({stowage_buffer_fill(w.on_device, 1)});
+  });
+  all.emplace_back("buffer_copy: pinned to device", kPerByte, [](World& w) {
+    return Outcome({stowage_buffer_copy(w.on_device, w.on_host)});
+  });
 }
 
 }  // namespace
