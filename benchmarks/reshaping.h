@@ -25,6 +25,12 @@ absl::StatusOr<Figures> MeasureGrow(Gpu& gpu, uint64_t bytes);
 absl::StatusOr<Figures> MeasureAllocateAndCopy(Gpu& gpu, uint64_t bytes);
 absl::StatusOr<Figures> MeasureSleep(Gpu& gpu, uint64_t bytes);
 
+// A buffer of kStepBytes, which this process both exports and imports.
+absl::StatusOr<Figures> MeasureShare(Gpu& gpu);
+
+// Puts every pool that the process makes from now on into the checked mode.
+absl::StatusOr<Figures> MeasureCheck(Gpu& gpu);
+
 }  // namespace stowage::bench
 
 #endif  // STOWAGE_BENCHMARKS_RESHAPING_H_

@@ -75,10 +75,32 @@ def sleep(measure: Measure, size: int) -> Rows:
     yield row("wake after that", figures["discard_wake_ms"], " ms")
 
 
+def share(measure: Measure, _size: int) -> Rows:
+    figures = measure("share")
+    steps = {
+        "allocate": "allocating it, shareable",
+        "export": "`ExportBuffer`",
+        "import": "`ImportBuffer`",
+        "signal": "`Signal` until `Wait` returns",
+        "release": "both frees and a trim",
+    }
+    for step, name in steps.items():
+        yield row(name, figures[f"{step}_ns"] / 1e3, " µs")
+
+
+def check(measure: Measure, _size: int) -> Rows:
+    figures = measure("check")
+    for case in ("pair_1kib", "pair_64mib", "churn_1k"):
+        yield row(f"{case}: an allocation and its free", figures[case] / 1e3, " µs")
+    yield row("`CheckWrites` with 10,000 buffers live", figures["check_ms"], " ms")
+
+
 PARTS = {
     "Compact": [compact("uniform"), compact("log_uniform")],
     "Grow": [grow],
     "Sleep": [sleep],
+    "Share": [share],
+    "Check": [check],
 }
 
 
@@ -124,7 +146,8 @@ def main() -> int:
             except subprocess.SubprocessError as error:
                 failures.append(str(error))
                 rows.append(["failed", "", "", ""])
-        report += table(title, ["", "measured", "target", "verdict"], rows)
+        header = ["", "measured", "target", "verdict"][: 4 if any(r[2] for r in rows) else 2]
+        report += table(title, header, [cells[: len(header)] for cells in rows])
     # Before the peers, which take longest.
     options.out.write_text(report, encoding="utf-8")
     report += trimmed_table(compare_flags, failures) + bullets("Failures", failures)

@@ -22,7 +22,10 @@ std::map<std::string, Measurement> Measurements() {
   std::map<std::string, Measurement> all = {
       {"grow", MeasureGrow},
       {"allocate_and_copy", MeasureAllocateAndCopy},
-      {"sleep", MeasureSleep}};
+      {"sleep", MeasureSleep},
+      {"share", [](Gpu& gpu, uint64_t /*bytes*/) { return MeasureShare(gpu); }},
+      {"check",
+       [](Gpu& gpu, uint64_t /*bytes*/) { return MeasureCheck(gpu); }}};
   for (const SparseCase& sparse_case : kSparseCases) {
     all[absl::StrCat("compact/", sparse_case.name)] = [&](Gpu& gpu,
                                                           uint64_t /*bytes*/) {
