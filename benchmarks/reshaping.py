@@ -95,7 +95,7 @@ def check(measure: Measure, _size: int) -> Rows:
     yield row("`CheckWrites` with 10,000 buffers live", figures["check_ms"], " ms")
 
 
-PARTS = {
+PARTS: dict[str, list[Callable[[Measure, int], Rows]]] = {
     "Compact": [compact("uniform"), compact("log_uniform")],
     "Grow": [grow],
     "Sleep": [sleep],

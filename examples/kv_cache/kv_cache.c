@@ -21,16 +21,16 @@ enum {
 };
 
 /* Its pages are all on the device, or all spilled. */
-struct sequence {
+struct Sequence {
   stowage_handle pages[MOST_PAGES];
   stowage_buffer* spilled[MOST_PAGES];
   int page_count, spilled_count, tokens, last_use;
 };
 
-struct cache {
+struct Cache {
   stowage_storage *decode, *transfer;
   stowage_pool* host;
-  struct sequence sequences[SEQUENCES];
+  struct Sequence sequences[SEQUENCES];
   int pages_on_device, spilled_pages, uses;
 };
 
@@ -48,7 +48,7 @@ static uint8_t value_of(int sequence, int token) {
   return 37 * sequence + token;
 }
 
-static stowage_handle token_at(const struct sequence* sequence, int token) {
+static stowage_handle token_at(const struct Sequence* sequence, int token) {
   stowage_handle view;
   check(stowage_handle_slice(sequence->pages[token / PAGE_TOKENS],
                              (uint64_t)(token % PAGE_TOKENS) * TOKEN_BYTES,
@@ -56,9 +56,9 @@ static stowage_handle token_at(const struct sequence* sequence, int token) {
   return view;
 }
 
-static void spill_idlest(struct cache* cache) {
-  struct sequence* idlest = NULL;
-  for (struct sequence* s = cache->sequences; s < cache->sequences + SEQUENCES;
+static void spill_idlest(struct Cache* cache) {
+  struct Sequence* idlest = NULL;
+  for (struct Sequence* s = cache->sequences; s < cache->sequences + SEQUENCES;
        ++s) {
     if (s->page_count > 0 && (idlest == NULL || s->last_use < idlest->last_use))
       idlest = s;
@@ -79,7 +79,7 @@ static void spill_idlest(struct cache* cache) {
   idlest->page_count = 0;
 }
 
-static void add_page(struct cache* cache, struct sequence* sequence) {
+static void add_page(struct Cache* cache, struct Sequence* sequence) {
   if (cache->pages_on_device == MOST_PAGES_ON_DEVICE) spill_idlest(cache);
   check(stowage_alloc(cache->decode, PAGE_BYTES,
                       &sequence->pages[sequence->page_count++]));
@@ -87,8 +87,8 @@ static void add_page(struct cache* cache, struct sequence* sequence) {
 }
 
 /* Decoding waits for a page's copy when it next uses that page. */
-static struct sequence* restore(struct cache* cache, int index) {
-  struct sequence* const sequence = &cache->sequences[index];
+static struct Sequence* restore(struct Cache* cache, int index) {
+  struct Sequence* const sequence = &cache->sequences[index];
   sequence->last_use = ++cache->uses;
   for (int i = 0; i < sequence->spilled_count; ++i) {
     add_page(cache, sequence);
@@ -102,16 +102,16 @@ static struct sequence* restore(struct cache* cache, int index) {
   return sequence;
 }
 
-static void append(struct cache* cache, int index) {
-  struct sequence* const sequence = restore(cache, index);
+static void append(struct Cache* cache, int index) {
+  struct Sequence* const sequence = restore(cache, index);
   const int token = sequence->tokens++;
   if (token % PAGE_TOKENS == 0) add_page(cache, sequence);
   check(stowage_fill(cache->decode, token_at(sequence, token),
                      value_of(index, token)));
 }
 
-static void verify(struct cache* cache, int index) {
-  const struct sequence* const sequence = restore(cache, index);
+static void verify(struct Cache* cache, int index) {
+  const struct Sequence* const sequence = restore(cache, index);
   stowage_buffer* copy = NULL;
   stowage_region region;
   check(stowage_buffer_create(cache->host, TOKEN_BYTES, &copy));
@@ -136,7 +136,7 @@ static stowage_storage* storage_on_new_stream(void) {
 }
 
 int main(void) {
-  struct cache cache = {.decode = storage_on_new_stream(),
+  struct Cache cache = {.decode = storage_on_new_stream(),
                         .transfer = storage_on_new_stream()};
   stowage_pool* pool = NULL;
   check(stowage_pinned_pool(0, &cache.host));

@@ -136,9 +136,9 @@ def test_the_docs_take_a_runs_tables_by_heading(results):
     reports = {"compare.md": write_docs.sections(compare_report.report(results))}
     other = "<!-- from other.md: Kept -->\nold\n<!-- end -->\n"
     page = f"before\n<!-- from compare.md: Fits -->\nstale\n<!-- end -->\n{other}"
-    filled = write_docs.fill(page, reports)
+    missing = []
+    filled = write_docs.fill(page, reports, missing)
     assert filled.startswith("before\n") and filled.endswith(other)
     assert "| a | 1.01 |" in filled and "stale" not in filled
-    assert write_docs.fill(filled, reports) == filled
-    with pytest.raises(LookupError, match="no heading 'Cold pass'"):
-        write_docs.fill(page.replace("Fits", "Cold pass"), reports)
+    assert missing == ["other.md: Kept"]
+    assert write_docs.fill(filled, reports, []) == filled

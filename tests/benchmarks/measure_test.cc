@@ -9,6 +9,8 @@
 
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
+#include "stowage/benchmarks/reshaping.h"
+#include "stowage/benchmarks/test_bed.h"
 #include "stowage/runtime/error.h"
 #include "stowage/tests/support/cuda_test.h"
 
@@ -20,8 +22,6 @@ using testing::ElementsAre;
 using testing::IsEmpty;
 using testing::Key;
 using testing::Pair;
-
-constexpr uint64_t kMiB = 1 << 20;
 
 // Takes an eighth more than it is asked for, straight from the driver.
 class WastefulPool : public Pool {
@@ -103,6 +103,44 @@ TEST_F(MeasureTest, EachBuiltInAllocatorStartsAndEndsEmpty) {
     EXPECT_THAT(figures, Contains(Key("held")));
     EXPECT_EQ(gpu_->FreeBytes().value(), free);
   }
+}
+
+TEST_F(MeasureTest,
+       AnAllocatorThatFreesToTheDriverHoldsOnlyItsWasteAfterATrim) {
+  SparseWorkload workload(kSparseCases[0]);
+  workload.fill = {trace_.events[0], trace_.events[1]};
+  workload.frees = {trace_.events[2]};
+  workload.survivors = {trace_.events[1]};
+  workload.live_bytes = 512 * kMiB;
+  EXPECT_THAT(MeasureTrimmed(Wasteful(), workload).value(),
+              ElementsAre(Pair("held", 1.125)));
+}
+
+TEST_F(MeasureTest, TheTestBedNoticesBytesThatHaveShifted) {
+  ASSERT_OK_AND_ASSIGN(TestBed bed, TestBed::Open(*gpu_, kMiB));
+  ASSERT_OK_AND_ASSIGN(const StorageHandle buffer, bed.storage->Alloc(kMiB));
+  ASSERT_OK(bed.Write(buffer, 5));
+  EXPECT_OK(bed.Verify(buffer, 5));
+  ASSERT_OK(bed.Write(buffer.DropFront(kMiB - 8).value(), 5));
+  EXPECT_EQ(bed.Verify(buffer, 5).code(), absl::StatusCode::kDataLoss);
+}
+
+TEST_F(MeasureTest, GrowingAndSleepingAreMeasuredAtTheDriver) {
+  constexpr uint64_t kBytes = 2 * kStepBytes;
+  EXPECT_THAT(MeasureGrow(*gpu_, kBytes).value(),
+              Contains(Pair("excess_bytes", 0)));
+  EXPECT_THAT(MeasureSleep(*gpu_, kBytes).value(),
+              Contains(Pair("first_returned_bytes", kBytes)));
+}
+
+TEST(Workload, ASparseOneKeepsATenthAndFreesEachOtherBufferOnce) {
+  const SparseWorkload workload(kSparseCases[0]);
+  std::vector<TraceEvent> events = workload.fill;
+  events.insert(events.end(), workload.frees.begin(), workload.frees.end());
+  EXPECT_EQ(workload.frees.size(), 90'000);
+  EXPECT_EQ(workload.survivors.size(), 10'000);
+  EXPECT_EQ(ClosingFrees(events, 100'000),
+            ClosingFrees(workload.survivors, 100'000));
 }
 
 TEST(Workload, SizesAreLogUniformAndEachPairReplacesOneSlot) {
