@@ -6,6 +6,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "stowage/cuda_backend/kernel_launch.h"
+#include "stowage/cuda_backend/pinned_storage.h"
 #include "stowage/integrations/c/boundary.h"
 #include "stowage/integrations/c/devices.h"
 #include "stowage/runtime/system_storage.h"
@@ -40,7 +41,7 @@ absl::Status TakeArguments(stowage_storage* storage,
   STOWAGE_REQUIRE(storage);
   if (storage->cuda == nullptr) {
     return MakeError(ErrorKind::kInvalidArgument,
-                     "a system storage runs no kernels");
+                     "a pinned or system storage runs no kernels");
   }
   storage->arguments.clear();
   for (size_t i = 0; i < count; ++i) {
@@ -68,7 +69,19 @@ stowage_status stowage_cuda_storage_create(int device, CUstream stream,
     STOWAGE_RETURN_IF_ERROR(stowage::c::OpenDevice(device).status());
     STOWAGE_ASSIGN_OR_RETURN(
         auto made, stowage::CudaStorage::Create(device, stream, alignment));
-    *storage = new stowage_storage{made.get(), std::move(made)};
+    *storage = new stowage_storage{made.get(), std::move(made), stream};
+    return absl::OkStatus();
+  });
+}
+
+stowage_status stowage_pinned_storage_create(int device, CUstream stream,
+                                             uint64_t alignment,
+                                             stowage_storage** storage) {
+  return Guard([&]() -> absl::Status {
+    STOWAGE_REQUIRE(storage);
+    STOWAGE_ASSIGN_OR_RETURN(
+        auto made, stowage::PinnedStorage::Create(device, stream, alignment));
+    *storage = new stowage_storage{nullptr, std::move(made), stream};
     return absl::OkStatus();
   });
 }

@@ -2,6 +2,7 @@
 #define STOWAGE_INTEGRATIONS_C_STORAGE_H_
 
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "stowage/cuda_backend/copier.h"
@@ -12,10 +13,12 @@
 
 // NOLINTNEXTLINE(readability-identifier-naming): the C header's name.
 struct stowage_storage {
-  // The same object as `storage`, or null for system memory.
+  // The same object as `storage`, or null for host memory.
   stowage::CudaStorage* cuda;
   std::unique_ptr<stowage::Storage> storage;
-  // Made at the first fill or copy on a CUDA storage.
+  // Unless the storage is of system memory.
+  std::optional<CUstream> stream;
+  // Made at the first fill or copy on the stream.
   std::unique_ptr<stowage::Copier> copier;
   // Kept so that a launch allocates nothing.
   std::vector<stowage::KernelArgument> arguments;

@@ -113,11 +113,17 @@ typedef struct stowage_resource {
 } stowage_resource;
 
 /* `alignment` is a power of two from 256 bytes to 2 MiB. `stream` must outlive
- * the storage. A system storage has a pool of its own, and needs no driver. */
+ * the storage. A system storage has a pool of its own, and needs no driver. A
+ * pinned one reuses a buffer only when its stream's work before the flush is
+ * done, since the CPU may write it at once. */
 stowage_status stowage_cuda_storage_create(int device,
                                            struct CUstream_st* stream,
                                            uint64_t alignment,
                                            stowage_storage** storage);
+stowage_status stowage_pinned_storage_create(int device,
+                                             struct CUstream_st* stream,
+                                             uint64_t alignment,
+                                             stowage_storage** storage);
 stowage_status stowage_system_storage_create(uint64_t alignment,
                                              stowage_storage** storage);
 
@@ -312,9 +318,9 @@ stowage_status stowage_buffer_copy(const stowage_buffer* to,
 /* ---- Fills and copies of handles ----
  * In the order of the storage's stream. Each resolves its handles as
  * stowage_get does, and keeps `stowage_buffer` ends alive until it is done. The
- * ends have the same size. What involves only device and pinned memory is
- * queued, and the call does not wait; a system or disk end may be used again
- * when it returns. STOWAGE_CAPTURING while the stream is being captured. */
+ * ends have the same size. A copy between device memory and device or pinned
+ * memory is queued, as is a fill of device memory; otherwise the host's end is
+ * done with on return. STOWAGE_CAPTURING while the stream is being captured. */
 
 stowage_status stowage_fill(stowage_storage* storage, stowage_handle to,
                             uint8_t value);

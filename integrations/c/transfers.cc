@@ -22,14 +22,14 @@ absl::StatusOr<Copier*> CopierOf(stowage_storage& storage) {
   if (storage.copier == nullptr) {
     STOWAGE_ASSIGN_OR_RETURN(
         storage.copier,
-        Copier::Create(storage.cuda->kind().device, storage.cuda->stream()));
+        Copier::Create(storage.storage->kind().device, *storage.stream));
   }
   return storage.copier.get();
 }
 
 absl::Status CopyInOrder(stowage_storage& storage, const Buffer& to,
                          const Buffer& from) {
-  if (storage.cuda == nullptr) return CopyNow(to, from);
+  if (!storage.stream) return CopyNow(to, from);
   STOWAGE_ASSIGN_OR_RETURN(Copier* const copier, CopierOf(storage));
   return copier->Copy(to, from);
 }
@@ -46,7 +46,7 @@ stowage_status stowage_fill(stowage_storage* storage, stowage_handle to,
                             uint8_t value) {
   return Guard([&]() -> absl::Status {
     STOWAGE_ASSIGN_OR_RETURN(const auto bytes, Resolve(storage, to));
-    if (storage->cuda == nullptr) return FillOnHost(bytes, value);
+    if (!storage->stream) return FillOnHost(bytes, value);
     STOWAGE_ASSIGN_OR_RETURN(auto* copier, stowage::c::CopierOf(*storage));
     return copier->Fill(bytes, value);
   });
@@ -84,10 +84,12 @@ stowage_status stowage_read(stowage_storage* storage, const stowage_buffer* to,
 stowage_status stowage_wait(stowage_storage* storage) {
   return Guard([&]() -> absl::Status {
     STOWAGE_REQUIRE(storage);
-    stowage::CudaStorage* const cuda = storage->cuda;
-    if (cuda == nullptr) return absl::OkStatus();
+    if (!storage->stream) return absl::OkStatus();
     // The copier of a per-thread stream works on the legacy one.
     if (storage->copier) STOWAGE_RETURN_IF_ERROR(storage->copier->Wait());
-    return stowage::c::WaitFor({cuda->device().context(), cuda->stream()});
+    STOWAGE_ASSIGN_OR_RETURN(
+        const auto* context,
+        stowage::Context::Get(storage->storage->kind().device));
+    return stowage::c::WaitFor({*context, *storage->stream});
   });
 }

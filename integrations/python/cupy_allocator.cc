@@ -1,8 +1,7 @@
-// The hot paths of stowage.cupy.
-
-#include <cstddef>
+// The hot path of stowage.cupy for device memory.
 
 #include "stowage/integrations/c/stowage.h"
+#include "stowage/integrations/python/cupy_support.h"
 #include "stowage/integrations/python/module.h"
 
 namespace stowage::python {
@@ -33,6 +32,7 @@ struct Allocation {
 
 PyTypeObject* allocation_type;
 PyObject* ptr_name;
+PyObject* device_id_name;
 PyObject* zero;
 
 bool ReadHandle(PyObject* stream, CUstream_st*& handle) {
@@ -67,13 +67,16 @@ void Free(PyObject* self) {
   Py_DECREF(allocation_type);
 }
 
-// One GPU leaves no doubt, which saves a call into CuPy and the CUDA runtime.
-Reference CurrentDevice(PyObject* get_device) {
-  static const bool one_gpu = [] {
-    int count = 0;
-    return stowage_device_count(&count) == STOWAGE_OK && count == 1;
-  }();
-  return Reference(one_gpu ? Py_NewRef(zero) : PyObject_CallNoArgs(get_device));
+// Stream.from_external gives the owning type too, but with no device, for a
+// handle that its real owner may destroy.
+bool KeepsHandleGood(PyObject* stream, CUstream_st* handle, PyObject* owning) {
+  if (handle == nullptr) return true;
+  auto* const type = reinterpret_cast<PyTypeObject*>(owning);
+  if (PyObject_TypeCheck(stream, type) == 0) return false;
+  const Reference device(PyObject_GetAttr(stream, device_id_name));
+  if (device != nullptr && PyLong_AsLong(device.get()) >= 0) return true;
+  PyErr_Clear();
+  return false;
 }
 
 PyObject* Allocate(PyObject* hooks, PyObject* argument) {
@@ -92,23 +95,20 @@ PyObject* Allocate(PyObject* hooks, PyObject* argument) {
   auto& allocation = *reinterpret_cast<Allocation*>(owner.get());
   allocation.device = static_cast<int>(PyLong_AsLong(device.get()));
   if (!ReadHandle(stream.get(), allocation.handle)) return nullptr;
-  if (PyObject_TypeCheck(stream.get(), reinterpret_cast<PyTypeObject*>(
-                                           hook(kOwningStreamType))) != 0) {
+  if (KeepsHandleGood(stream.get(), allocation.handle,
+                      hook(kOwningStreamType))) {
     allocation.stream = stream.release();
   } else {
     allocation.get_stream = Py_NewRef(hook(kGetStream));
   }
 
-  for (int failures = 1; bytes != 0; ++failures) {
-    {
-      const WithoutGil unlocked;
-      allocation.pointer =
-          stowage_malloc(bytes, allocation.device, allocation.handle);
-    }
-    if (allocation.pointer != nullptr) break;
-    const Reference retry(PyObject_CallFunction(
-        hook(kOnFailure), "OOi", size.get(), device.get(), failures));
-    if (retry == nullptr) return nullptr;
+  const auto attempt = [&] {
+    allocation.pointer =
+        stowage_malloc(bytes, allocation.device, allocation.handle);
+    return allocation.pointer != nullptr || bytes == 0;
+  };
+  if (!Persist(attempt, hook(kOnFailure), size.get(), device.get())) {
+    return nullptr;
   }
 
   const Reference address(PyLong_FromVoidPtr(allocation.pointer));
@@ -117,40 +117,6 @@ PyObject* Allocate(PyObject* hooks, PyObject* argument) {
                                 owner.get(), device.get());
   if (memory == nullptr) return nullptr;
   return Call(hook(kPointerType), memory.get(), zero).release();
-}
-
-// Has the attributes that CuPy asks of pinned memory. CuPy keeps it for as long
-// as a copy of its own uses the memory.
-struct PinnedMemory {
-  PyObject base;
-  stowage_buffer* buffer;
-  stowage_region region;
-};
-
-PyTypeObject* pinned_type;
-
-void FreePinned(PyObject* self) {
-  stowage_buffer_destroy(reinterpret_cast<PinnedMemory*>(self)->buffer);
-  PyObject_Free(self);
-  Py_DECREF(pinned_type);
-}
-
-PyObject* AllocatePinned(PyObject* /*module*/, PyObject* arguments) {
-  int device;
-  Py_ssize_t size;
-  if (PyArg_ParseTuple(arguments, "in", &device, &size) == 0) return nullptr;
-  Reference owner(PyType_GenericAlloc(pinned_type, 0));
-  if (owner == nullptr) return nullptr;
-  auto& memory = *reinterpret_cast<PinnedMemory*>(owner.get());
-  {
-    const WithoutGil unlocked;
-    stowage_pool* pool = nullptr;
-    if (stowage_pinned_pool(device, &pool) == STOWAGE_OK &&
-        stowage_buffer_create(pool, size, &memory.buffer) == STOWAGE_OK) {
-      stowage_buffer_region(memory.buffer, &memory.region);
-    }
-  }
-  return memory.buffer != nullptr ? owner.release() : Py_NewRef(Py_None);
 }
 
 PyObject* MakeAllocator(PyObject* /*module*/, PyObject* hooks) {
@@ -163,35 +129,15 @@ PyObject* MakeAllocator(PyObject* /*module*/, PyObject* hooks) {
   return PyCFunction_NewEx(&allocate, hooks, nullptr);
 }
 
-// `members` may be null.
-PyTypeObject* MakeType(const char* name, int size, destructor destroy,
-                       PyMemberDef* members) {
-  PyType_Slot slots[3] = {{Py_tp_dealloc, reinterpret_cast<void*>(destroy)}};
-  if (members != nullptr) slots[1] = {Py_tp_members, members};
-  PyType_Spec spec = {
-      .name = name,
-      .basicsize = size,
-      .flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION,
-      .slots = slots};
-  return reinterpret_cast<PyTypeObject*>(PyType_FromSpec(&spec));
-}
-
 }  // namespace
 
 int AddCupyAllocator(PyObject* module) {
-  static PyMemberDef pinned_members[] = {
-      {"ptr", T_ULONG, offsetof(PinnedMemory, region.address), READONLY},
-      {"size", T_ULONG, offsetof(PinnedMemory, region.size), READONLY},
-      {}};
   static PyMethodDef functions[] = {
-      {"cupy_allocator", MakeAllocator, METH_VARARGS},
-      {"pinned_memory", AllocatePinned, METH_VARARGS},
-      {}};
+      {"cupy_allocator", MakeAllocator, METH_VARARGS}, {}};
   allocation_type =
       MakeType("stowage._native.Allocation", sizeof(Allocation), Free, nullptr);
-  pinned_type = MakeType("stowage._native.PinnedMemory", sizeof(PinnedMemory),
-                         FreePinned, pinned_members);
   ptr_name = PyUnicode_InternFromString("ptr");
+  device_id_name = PyUnicode_InternFromString("device_id");
   zero = PyLong_FromLong(0);
   if (PyErr_Occurred() != nullptr) return -1;
   return PyModule_AddFunctions(module, functions);

@@ -7,7 +7,8 @@ PyMODINIT_FUNC PyInit__native() {
                                    .m_size = -1};
   stowage::python::Reference module(PyModule_Create(&definition));
   if (module == nullptr || stowage::python::AddCapsules(module.get()) != 0 ||
-      stowage::python::AddCupyAllocator(module.get()) != 0) {
+      stowage::python::AddCupyAllocator(module.get()) != 0 ||
+      stowage::python::AddCupyPinnedAllocator(module.get()) != 0) {
     return nullptr;
   }
   return module.release();

@@ -11,6 +11,7 @@ namespace stowage::python {
 
 int AddCapsules(PyObject* module);
 int AddCupyAllocator(PyObject* module);
+int AddCupyPinnedAllocator(PyObject* module);
 
 }  // namespace stowage::python
 

@@ -45,11 +45,15 @@ TEST_F(CTransfers, ASpillAndItsReturnKeepOrderWithTheOwnersKernels) {
   EXPECT_EQ(CountWrongBytes(compute, AddressOf(owner, restored), kSize, 1), 0);
 }
 
-TEST_F(CTransfers, BothKindsOfStorageFillCopyAndWait) {
+TEST_F(CTransfers, EveryKindOfStorageFillsCopiesAndWaits) {
   const TestStream stream;
   stowage_storage* system = nullptr;
   EXPECT_SUCCEEDS(stowage_system_storage_create(256, &system));
+  stowage_storage* pinned = nullptr;
+  EXPECT_SUCCEEDS(
+      stowage_pinned_storage_create(0, stream.handle, 256, &pinned));
   const OwnedStorage storages[] = {NewStorage(stream),
+                                   {pinned, stowage_storage_destroy},
                                    {system, stowage_storage_destroy}};
   uint8_t value = 0;
   for (const OwnedStorage& storage : storages) {

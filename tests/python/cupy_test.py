@@ -16,6 +16,10 @@ class CupyOutOfMemoryError(MemoryError):
     pass
 
 
+class CupyRuntimeError(RuntimeError):
+    pass
+
+
 @pytest.fixture
 def cuda(fake_gpu):
     """cupy.cuda after install(). Set `current` and `device` to choose the stream."""
@@ -27,9 +31,16 @@ def cuda(fake_gpu):
     class Stream:
         def __init__(self, null=False):
             self.ptr = 0 if null else fake_gpu.new_stream()
+            self.device_id = -1 if null else 0
+
+        @classmethod
+        def from_external(cls, ptr):
+            stream = cls(null=True)
+            stream.ptr = ptr
+            return stream
 
         def __del__(self):
-            if self.ptr:
+            if self.device_id >= 0:
                 fake_gpu.destroy(self.ptr)
 
     def pointer(memory, offset):
@@ -44,7 +55,7 @@ def cuda(fake_gpu):
         PinnedMemoryPointer=pointer,
         UnownedMemory=lambda ptr, size, owner, device: SimpleNamespace(**locals()),
         get_current_stream=lambda device: cuda.current,
-        runtime=SimpleNamespace(getDevice=lambda: cuda.device),
+        runtime=SimpleNamespace(getDevice=lambda: cuda.device, CUDARuntimeError=CupyRuntimeError),
         memory=SimpleNamespace(OutOfMemoryError=CupyOutOfMemoryError),
         set_allocator=lambda function: setattr(cuda, "alloc", function),
         set_pinned_memory_allocator=lambda function: setattr(cuda, "alloc_pinned", function),
@@ -72,12 +83,13 @@ def test_memory_comes_from_the_current_devices_pool(cuda):
         cuda.alloc(-1)
 
 
-@pytest.mark.parametrize("external", [False, True])
-def test_memory_may_outlive_a_stream_that_still_writes_it(cuda, fake_gpu, external):
+@pytest.mark.parametrize("kind", ["own", "external", "from_external"])
+def test_memory_may_outlive_a_stream_that_still_writes_it(cuda, fake_gpu, kind):
     stowage.device_pool().set_limit(12 * MIB)
     default = cuda.current
     owner = cuda.Stream()
-    cuda.current = cuda.ExternalStream(owner.ptr) if external else owner
+    wrap = cuda.ExternalStream if kind == "external" else cuda.Stream.from_external
+    cuda.current = owner if kind == "own" else wrap(owner.ptr)
     memory = cuda.alloc(8 * MIB)
     fake_gpu.fill(owner.ptr, memory.ptr, 8 * MIB, 1)
     cuda.current = default

@@ -210,6 +210,20 @@ def test_cupy_out_of_memory_is_its_own_error(pool, cupy):
     assert int(cupy.ones(64 * MIB, "uint8").max()) == 1
 
 
+def test_cupy_uploads_without_pinned_memory_when_there_is_none(cupy):
+    pinned = stowage.pinned_pool()
+    pinned.trim()
+    pinned.set_limit(pinned.statistics().held_bytes + 8 * MIB)
+    count = pinned.limit() + MIB
+    try:
+        with pytest.warns(Warning, match="synchronous transfer"):
+            assert int(cupy.asarray(np.ones(count, "uint8")).sum()) == count
+        with pytest.raises(cupy.cuda.memory.OutOfMemoryError, match="limit"):
+            cupy.cuda.alloc_pinned_memory(count)
+    finally:
+        pinned.set_limit(None)
+
+
 def test_a_cupy_graph_keeps_its_temporaries(cupy):
     with cupy.cuda.Stream(non_blocking=True) as stream:
         total = cupy.zeros(COUNT, "int32")

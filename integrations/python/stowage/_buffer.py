@@ -125,7 +125,8 @@ class Buffer:
         buffer.lend(_LEGACY_STREAM if stream is None or stream == _NO_ORDERING else stream)
 
         layout = buffer._layout
-        tensor = (buffer, buffer.address, there, layout.element, layout.shape, layout.strides)
+        address = buffer.address if layout.nbytes else 0  # As DLPack asks.
+        tensor = (buffer, address, there, layout.element, layout.shape, layout.strides)
         if max_version is not None and max_version[0] >= 1:
             flags = _READ_ONLY * buffer.read_only | _IS_COPIED * copied
             return _native.versioned_capsule(*tensor, flags)

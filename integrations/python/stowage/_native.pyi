@@ -16,8 +16,13 @@ def cupy_allocator(
     size, the device and the failures so far; it raises, or returns to ask for another try.
     """
 
-def pinned_memory(device: int, size: int, /) -> object | None:
-    """The owner of `size` bytes at its `ptr`. None if it has set the last error."""
+def cupy_pinned_allocator(
+    get_device: Callable[[], int],
+    pointer_type: Callable[[Any, int], Any],
+    on_failure: Callable[[int, int, int], None],
+    /,
+) -> Callable[[int], Any]:
+    """The same for cupy.cuda.set_pinned_memory_allocator."""
 
 _Numbers = tuple[int, ...]
 _Type = tuple[int, int, int]

@@ -1,8 +1,10 @@
 """CuPy on Stowage: call `install()` before the first array is made."""
 
+import functools
 import gc
 import os
 import warnings
+from collections.abc import Callable
 
 import cupy
 
@@ -24,18 +26,30 @@ def install() -> None:
         warnings.warn(f"Stowage does not use CUPY_GPU_MEMORY_LIMIT: {advice}.", stacklevel=2)
 
 
-def _before_another_try(error: Exception, pool: Pool, size: int, failures: int) -> None:
+class _PinnedMemoryError(cupy.cuda.runtime.CUDARuntimeError, cupy.cuda.memory.OutOfMemoryError):
+    """Also the runtime's error, on which CuPy uploads without pinned memory."""
+
+    status = 2  # cudaErrorMemoryAllocation
+    __init__ = cupy.cuda.memory.OutOfMemoryError.__init__
+    __reduce__ = cupy.cuda.memory.OutOfMemoryError.__reduce__
+
+
+def _on_failure(
+    get_pool: Callable[[int], Pool],
+    error_type: Callable[[int, int, int], Exception],
+    size: int,
+    device: int,
+    failures: int,
+) -> None:
+    error = last_error()
     if not isinstance(error, OutOfMemoryError):
         raise error
     if failures > 1:
-        held = pool.statistics().held_bytes
-        raise cupy.cuda.memory.OutOfMemoryError(size, held, pool.limit() or 0) from error
+        pool = get_pool(device)
+        raise error_type(size, pool.statistics().held_bytes, pool.limit() or 0) from error
     gc.collect()
     cupy.get_default_memory_pool().free_all_blocks()
-
-
-def _on_device_failure(size: int, device: int, failures: int) -> None:
-    _before_another_try(last_error(), device_pool(device), size, failures)
+    cupy.get_default_pinned_memory_pool().free_all_blocks()
 
 
 allocate = _native.cupy_allocator(
@@ -44,15 +58,13 @@ allocate = _native.cupy_allocator(
     cupy.cuda.Stream,
     cupy.cuda.UnownedMemory,
     cupy.cuda.MemoryPointer,
-    _on_device_failure,
+    functools.partial(_on_failure, device_pool, cupy.cuda.memory.OutOfMemoryError),
 )
 """Memory for the current device and stream, also for `cupy.cuda.using_allocator`."""
 
-
-def allocate_pinned(size: int) -> "cupy.cuda.PinnedMemoryPointer":
-    """Pinned memory near the current device."""
-    device, failures = cupy.cuda.runtime.getDevice(), 0
-    while (memory := _native.pinned_memory(device, size)) is None:
-        failures += 1
-        _before_another_try(last_error(), pinned_pool(device), size, failures)
-    return cupy.cuda.PinnedMemoryPointer(memory, 0)
+allocate_pinned = _native.cupy_pinned_allocator(
+    cupy.cuda.runtime.getDevice,
+    cupy.cuda.PinnedMemoryPointer,
+    functools.partial(_on_failure, pinned_pool, _PinnedMemoryError),
+)
+"""Pinned memory near the current device."""
