@@ -8,6 +8,7 @@
 #include "stowage/cuda_backend/cuda_stream.h"
 #include "stowage/cuda_backend/drain.h"
 #include "stowage/runtime/error.h"
+#include "stowage/runtime/pool/annex.h"
 
 namespace stowage {
 namespace {
@@ -25,8 +26,10 @@ uint64_t Padded(uint64_t size, uint64_t unit = kMinAlignment) {
 
 }  // namespace
 
-GraphHeap::GraphHeap(std::shared_ptr<CudaDevice> device)
+GraphHeap::GraphHeap(std::shared_ptr<CudaDevice> device,
+                     std::shared_ptr<const GroupPlace> group)
     : device_(std::move(device)),
+      group_(std::move(group)),
       arena_(device_->pool_->OpenArena(nullptr, Reach::kNever, kMinAlignment)),
       lister_(
           device_->pool_->OpenArena(nullptr, Reach::kNever, kMinAlignment)) {
@@ -61,6 +64,11 @@ absl::StatusOr<CUdeviceptr> GraphHeap::Malloc(uint64_t size, CUstream stream) {
   const uint64_t padded = Padded(size);
   std::unique_lock lock(mutex_);
   STOWAGE_RETURN_IF_ERROR(CheckOpen());
+  if (group_ != nullptr) {
+    STOWAGE_ASSIGN_OR_RETURN(const Annex* annex,
+                             device_->AnnexFor(size, {.group = group_.get()}));
+    if (annex->asleep()) return annex->AsleepError("cannot allocate");
+  }
   BlockId id = kNoBlock;
   if (size <= Heap::kMaxBlockSize) {
     if (heaps_[stream].Find(padded) == kNoBlock) FreePassedWaiters();
@@ -87,7 +95,7 @@ absl::StatusOr<Range> GraphHeap::Grow(uint64_t size, CUstream stream,
   const std::shared_ptr<Pool>& pool = device_->pool_;
   ++arena_users_;
   lock.unlock();
-  const auto taken = pool->Allocate(*arena_, std::max(usable, usable + seam));
+  const auto taken = TakeChunk(std::max(usable, usable + seam));
   lock.lock();
   LeaveArena();
   STOWAGE_RETURN_IF_ERROR(taken.status());
@@ -101,6 +109,13 @@ absl::StatusOr<Range> GraphHeap::Grow(uint64_t size, CUstream stream,
   if (closed_) ReturnIdleChunks(range);
   STOWAGE_RETURN_IF_ERROR(CheckOpen());
   return range;
+}
+
+absl::StatusOr<Allocation> GraphHeap::TakeChunk(uint64_t size) {
+  if (group_ == nullptr) return device_->pool_->Allocate(*arena_, size);
+  STOWAGE_ASSIGN_OR_RETURN(Annex* const annex,
+                           device_->AnnexFor(size, {.group = group_.get()}));
+  return annex->Allocate(*arena_, size, /*max_size=*/0);
 }
 
 void GraphHeap::LeaveArena() {

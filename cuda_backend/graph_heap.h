@@ -43,7 +43,9 @@ class GraphHeap {
     std::vector<Buffer> buffers;
   };
 
-  explicit GraphHeap(std::shared_ptr<CudaDevice> device);
+  // With a `group`, the heap's memory sleeps and wakes with it.
+  explicit GraphHeap(std::shared_ptr<CudaDevice> device,
+                     std::shared_ptr<const GroupPlace> group = nullptr);
   // Frees the buffers that are left, and closes the heap.
   ~GraphHeap();
 
@@ -93,6 +95,7 @@ class GraphHeap {
   // the pool's out-of-memory handler may free.
   absl::StatusOr<Range> Grow(uint64_t size, CUstream stream,
                              std::unique_lock<std::mutex>& lock);
+  absl::StatusOr<Allocation> TakeChunk(uint64_t size);
   void LeaveArena();
   // The first chunk that ends after `address`.
   Chunks::iterator ChunkFrom(uint64_t address);
@@ -102,6 +105,7 @@ class GraphHeap {
   void ReturnIdleChunks(Range among);
 
   const std::shared_ptr<CudaDevice> device_;
+  const std::shared_ptr<const GroupPlace> group_;
   const std::shared_ptr<Arena> arena_;
   // Shows the chunks to snapshots, also once arena_ is closed. It has no
   // memory, and changes to chunks_ need its lock too.

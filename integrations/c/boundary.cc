@@ -16,6 +16,8 @@ namespace stowage::c {
 namespace {
 
 static_assert(STOWAGE_OTHER_ERROR == static_cast<int>(ErrorKind::kOther));
+static_assert(STOWAGE_ASLEEP == static_cast<int>(ErrorKind::kAsleep));
+static_assert(STOWAGE_STRAY_WRITE == static_cast<int>(ErrorKind::kStrayWrite));
 
 constexpr stowage_error kNoError = {STOWAGE_OK, 0, 0, ""};
 

@@ -46,9 +46,38 @@ stowage_status stowage_buffer_create(stowage_pool* pool, uint64_t size,
   return Guard([&] {
     STOWAGE_REQUIRE(pool);
     STOWAGE_REQUIRE(buffer);
-    return Deliver(stowage::c::AllocateFrom(
-                       reinterpret_cast<stowage::MemoryPool*>(pool), size),
-                   buffer);
+    return stowage::c::WithStorageOf(
+        reinterpret_cast<stowage::MemoryPool*>(pool),
+        [&](stowage::Storage& storage) {
+          return Deliver(storage.AllocBuffer(size), buffer);
+        });
+  });
+}
+
+stowage_status stowage_buffer_create_placed(stowage_pool* pool, uint64_t size,
+                                            const stowage_placement* placement,
+                                            stowage_buffer** buffer) {
+  return Guard([&]() -> absl::Status {
+    STOWAGE_REQUIRE(pool);
+    STOWAGE_REQUIRE(placement);
+    STOWAGE_REQUIRE(buffer);
+    STOWAGE_ASSIGN_OR_RETURN(
+        auto placed,
+        stowage::c::PlacedBuffer::Create(
+            reinterpret_cast<stowage::MemoryPool*>(pool), size, *placement));
+    *buffer = new stowage_buffer{.placed = std::move(placed), .follows = true};
+    return absl::OkStatus();
+  });
+}
+
+stowage_status stowage_buffer_resize(stowage_buffer* buffer, uint64_t size) {
+  return Guard([&] {
+    STOWAGE_REQUIRE(buffer);
+    if (buffer->follows) return buffer->placed->Resize(size);
+    return stowage::MakeError(
+        stowage::ErrorKind::kInvalidArgument,
+        "only a buffer that was made with a max_size can be resized, and not "
+        "through a slice");
   });
 }
 
@@ -83,10 +112,16 @@ stowage_status stowage_buffer_adopt_legacy(DLManagedTensor* tensor,
 stowage_status stowage_buffer_slice(const stowage_buffer* buffer,
                                     uint64_t start, uint64_t bytes,
                                     stowage_buffer** view) {
-  return Guard([&] {
+  return Guard([&]() -> absl::Status {
     STOWAGE_REQUIRE(buffer);
     STOWAGE_REQUIRE(view);
-    return Deliver(buffer->share.Slice(start, bytes), view);
+    stowage_buffer slice{.placed = buffer->placed};
+    STOWAGE_ASSIGN_OR_RETURN(slice.fixed, buffer->bytes().Slice(start, bytes));
+    if (slice.placed != nullptr) {
+      STOWAGE_ASSIGN_OR_RETURN(slice.hold, slice.placed->Hold(slice.fixed));
+    }
+    *view = new stowage_buffer(std::move(slice));
+    return absl::OkStatus();
   });
 }
 
@@ -95,7 +130,7 @@ stowage_status stowage_buffer_map(const stowage_buffer* buffer,
   return Guard([&] {
     STOWAGE_REQUIRE(buffer);
     STOWAGE_REQUIRE(view);
-    return Deliver(stowage::MapBuffer(buffer->share), view);
+    return Deliver(stowage::MapBuffer(buffer->bytes()), view);
   });
 }
 
@@ -106,7 +141,7 @@ stowage_status stowage_buffer_region(const stowage_buffer* buffer,
   return Guard([&] {
     STOWAGE_REQUIRE(buffer);
     STOWAGE_REQUIRE(region);
-    const stowage::Buffer& share = buffer->share;
+    const stowage::Buffer share = buffer->bytes();
     *region = {.address = share.region().address,
                .size = share.size(),
                .kind = static_cast<int>(share.kind().type),

@@ -1,13 +1,25 @@
 #ifndef STOWAGE_INTEGRATIONS_C_BUFFER_H_
 #define STOWAGE_INTEGRATIONS_C_BUFFER_H_
 
+#include <memory>
+
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "stowage/integrations/c/placed_buffer.h"
 #include "stowage/integrations/c/stowage.h"
 #include "stowage/runtime/buffer/buffer.h"
 
 struct stowage_buffer {
-  stowage::Buffer share;
+  // As they are now: a resize changes the original share of a placed buffer.
+  stowage::Buffer bytes() const { return follows ? placed->Current() : fixed; }
+
+  // Unless it `follows`.
+  stowage::Buffer fixed;
+  // Null for an ordinary buffer.
+  std::shared_ptr<stowage::c::PlacedBuffer> placed;
+  bool follows = false;
+  // Keeps a shrink off `fixed`.
+  std::shared_ptr<void> hold;
 };
 
 namespace stowage::c {
@@ -16,7 +28,7 @@ namespace stowage::c {
 absl::Status Deliver(absl::StatusOr<Buffer> result, stowage_buffer** out);
 
 // The buffer's bytes, once other code's work on them is done. That takes a wait
-// for the device if they are lent or adopted.
+// for the device if they are lent or adopted. Fails if they are asleep.
 absl::StatusOr<Buffer> Settled(const stowage_buffer& buffer);
 
 // A copy between any kinds, which is done when it returns.

@@ -101,11 +101,23 @@ absl::Status Deliver(const absl::StatusOr<Source*>& source,
 
 }  // namespace
 
-absl::StatusOr<Buffer> AllocateFrom(const MemoryPool* pool, uint64_t size) {
+absl::Status WithStorageOf(const MemoryPool* pool,
+                           absl::FunctionRef<absl::Status(Storage&)> use) {
   STOWAGE_ASSIGN_OR_RETURN(Source* const source, SourceOf(pool));
   const std::lock_guard lock(source->mutex);
-  STOWAGE_ASSIGN_OR_RETURN(auto buffer, source->storage->AllocBuffer(size));
-  return Buffer(std::move(buffer));
+  return use(*source->storage);
+}
+
+absl::Status WithCudaStorageOf(
+    const MemoryPool* pool, absl::FunctionRef<absl::Status(CudaStorage&)> use) {
+  return WithStorageOf(pool, [&](Storage& storage) {
+    if (storage.kind().type == StorageKind::Type::kDevice) {
+      return use(static_cast<CudaStorage&>(storage));
+    }
+    return MakeError(ErrorKind::kInvalidArgument,
+                     "only a device's pool has buffers that grow, sleep or "
+                     "are shared");
+  });
 }
 
 absl::StatusOr<CudaStream*> BufferStream(int device) {

@@ -3,16 +3,20 @@
 #ifndef STOWAGE_INTEGRATIONS_C_BUFFER_SOURCES_H_
 #define STOWAGE_INTEGRATIONS_C_BUFFER_SOURCES_H_
 
-#include <cstdint>
-
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
+#include "stowage/cuda_backend/cuda_storage.h"
 #include "stowage/cuda_backend/cuda_stream.h"
-#include "stowage/runtime/buffer/buffer.h"
 #include "stowage/runtime/memory_pool.h"
 
 namespace stowage::c {
 
-absl::StatusOr<Buffer> AllocateFrom(const MemoryPool* pool, uint64_t size);
+// Calls `use` on the storage of `pool`, which no other thread has meanwhile.
+absl::Status WithStorageOf(const MemoryPool* pool,
+                           absl::FunctionRef<absl::Status(Storage&)> use);
+// The same, but fails unless the pool is a device's.
+absl::Status WithCudaStorageOf(
+    const MemoryPool* pool, absl::FunctionRef<absl::Status(CudaStorage&)> use);
 
 // The stream on which a device's buffers are made and copied. It is never
 // destroyed, and orders nothing behind or ahead of the legacy stream.

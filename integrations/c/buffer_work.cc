@@ -36,7 +36,13 @@ bool IsOnDevice(const Buffer& buffer) {
   return buffer.kind().type == StorageKind::Type::kDevice;
 }
 
-absl::Status Lend(const Buffer& buffer, CUstream stream) {
+absl::StatusOr<Buffer> Awake(const stowage_buffer& buffer) {
+  if (buffer.placed) STOWAGE_RETURN_IF_ERROR(buffer.placed->CheckAwake());
+  return buffer.bytes();
+}
+
+absl::Status Lend(const stowage_buffer& share, CUstream stream) {
+  STOWAGE_ASSIGN_OR_RETURN(const Buffer buffer, Awake(share));
   if (!buffer.kind().gpu_reachable()) return absl::OkStatus();
   STOWAGE_ASSIGN_OR_RETURN(const auto* context,
                            Context::Get(buffer.kind().device));
@@ -79,9 +85,10 @@ absl::Status FillNow(const Buffer& to, uint8_t value) {
 }  // namespace
 
 absl::StatusOr<Buffer> Settled(const stowage_buffer& buffer) {
-  Buffer bytes = buffer.share;
-  const bool is_private = bytes.As<UniqueBuffer>() != nullptr && !IsLent(bytes);
-  if (is_private || !bytes.kind().gpu_reachable()) return bytes;
+  STOWAGE_ASSIGN_OR_RETURN(Buffer bytes, Awake(buffer));
+  const bool is_ours = buffer.placed || bytes.As<UniqueBuffer>() != nullptr;
+  if ((is_ours && !IsLent(bytes)) || !bytes.kind().gpu_reachable())
+    return bytes;
   STOWAGE_ASSIGN_OR_RETURN(const auto* context,
                            Context::Get(bytes.kind().device));
   STOWAGE_RETURN_IF_ERROR(DrainContext(*context));
@@ -103,7 +110,7 @@ stowage_status stowage_buffer_lend(const stowage_buffer* buffer,
                                    CUstream stream) {
   return Guard([&] {
     STOWAGE_REQUIRE(buffer);
-    return stowage::c::Lend(buffer->share, stream);
+    return stowage::c::Lend(*buffer, stream);
   });
 }
 

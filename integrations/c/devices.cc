@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "stowage/cuda_backend/context.h"
+#include "stowage/cuda_backend/drain.h"
 #include "stowage/integrations/c/boundary.h"
 #include "stowage/integrations/c/stowage.h"
 
@@ -44,6 +45,21 @@ stowage_status stowage_device_count(int* count) {
     STOWAGE_REQUIRE(count);
     STOWAGE_ASSIGN_OR_RETURN(*count, stowage::Context::DeviceCount());
     return absl::OkStatus();
+  });
+}
+
+stowage_status stowage_device_wait(int device) {
+  return Guard([&]() -> absl::Status {
+    STOWAGE_ASSIGN_OR_RETURN(const auto* context,
+                             stowage::Context::Get(device));
+    return DrainContext(*context);
+  });
+}
+
+stowage_status stowage_check_writes(int device) {
+  return Guard([&]() -> absl::Status {
+    STOWAGE_ASSIGN_OR_RETURN(CudaDevice* const home, OpenDevice(device));
+    return home->CheckWrites();
   });
 }
 

@@ -6,6 +6,7 @@
 
 #include "stowage/integrations/c/boundary.h"
 #include "stowage/integrations/c/devices.h"
+#include "stowage/integrations/c/placement.h"
 #include "stowage/integrations/c/stowage.h"
 
 struct stowage_graph_heap : stowage::GraphHeap {
@@ -52,6 +53,18 @@ stowage_status stowage_graph_heap_create(int device,
     STOWAGE_RETURN_IF_ERROR(stowage::c::OpenDevice(device).status());
     STOWAGE_ASSIGN_OR_RETURN(auto home, stowage::CudaDevice::Get(device));
     *heap = new stowage_graph_heap(std::move(home));
+    return absl::OkStatus();
+  });
+}
+
+stowage_status stowage_graph_heap_create_in(stowage_sleep_group* group,
+                                            stowage_graph_heap** heap) {
+  return Guard([&]() -> absl::Status {
+    STOWAGE_REQUIRE(group);
+    STOWAGE_REQUIRE(heap);
+    const int device = group->shared->device().context().device();
+    STOWAGE_ASSIGN_OR_RETURN(auto home, stowage::CudaDevice::Get(device));
+    *heap = new stowage_graph_heap(std::move(home), group->shared);
     return absl::OkStatus();
   });
 }

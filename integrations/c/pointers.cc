@@ -5,6 +5,7 @@
 #include "stowage/integrations/c/boundary.h"
 #include "stowage/integrations/c/buffer_sources.h"
 #include "stowage/integrations/c/devices.h"
+#include "stowage/integrations/c/placement.h"
 #include "stowage/integrations/c/stowage.h"
 #include "stowage/integrations/c/streams.h"
 
@@ -35,6 +36,19 @@ void* stowage_malloc(size_t size, int device, CUstream stream) {
       STOWAGE_ASSIGN_OR_RETURN(home, OpenDevice(device));
     }
     STOWAGE_ASSIGN_OR_RETURN(pointer, home->Malloc(size, stream));
+    return absl::OkStatus();
+  });
+  return reinterpret_cast<void*>(pointer);  // NOLINT(performance-no-int-to-ptr)
+}
+
+void* stowage_malloc_placed(size_t size, int device, CUstream stream,
+                            const stowage_placement* placement) {
+  CUdeviceptr pointer = 0;
+  Guard([&]() -> absl::Status {
+    STOWAGE_REQUIRE(placement);
+    STOWAGE_ASSIGN_OR_RETURN(CudaDevice* const home, OpenDevice(device));
+    STOWAGE_ASSIGN_OR_RETURN(
+        pointer, home->Malloc(size, stream, stowage::c::FromC(*placement)));
     return absl::OkStatus();
   });
   return reinterpret_cast<void*>(pointer);  // NOLINT(performance-no-int-to-ptr)

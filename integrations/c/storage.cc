@@ -38,11 +38,7 @@ absl::StatusOr<KernelArgument> ArgumentFromC(const stowage_argument& argument,
 // Fills storage->arguments.
 absl::Status TakeArguments(stowage_storage* storage,
                            const stowage_argument* arguments, size_t count) {
-  STOWAGE_REQUIRE(storage);
-  if (storage->cuda == nullptr) {
-    return MakeError(ErrorKind::kInvalidArgument,
-                     "a pinned or system storage runs no kernels");
-  }
+  STOWAGE_RETURN_IF_ERROR(RequireCuda(storage, "runs no kernels"));
   storage->arguments.clear();
   for (size_t i = 0; i < count; ++i) {
     STOWAGE_REQUIRE(arguments);

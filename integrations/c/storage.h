@@ -3,11 +3,13 @@
 
 #include <memory>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "stowage/cuda_backend/copier.h"
 #include "stowage/cuda_backend/cuda_storage.h"
 #include "stowage/cuda_backend/kernel_argument.h"
+#include "stowage/integrations/c/boundary.h"
 #include "stowage/integrations/c/stowage.h"
 #include "stowage/runtime/storage.h"
 
@@ -30,11 +32,23 @@ inline StorageHandle FromC(const stowage_handle& handle) {
   return {{handle.id}, handle.offset, handle.size};
 }
 
+inline stowage_handle ToC(const StorageHandle& handle) {
+  return {handle.id.value, handle.offset, handle.size};
+}
+
 inline absl::Status Deliver(const absl::StatusOr<StorageHandle>& result,
                             stowage_handle& out) {
   if (!result.ok()) return result.status();
-  out = {result->id.value, result->offset, result->size};
+  out = ToC(*result);
   return absl::OkStatus();
+}
+
+// Fails, naming what the storage `cannot` do, unless it is of device memory.
+inline absl::Status RequireCuda(stowage_storage* storage, const char* cannot) {
+  STOWAGE_REQUIRE(storage);
+  if (storage->cuda != nullptr) return absl::OkStatus();
+  return MakeError(ErrorKind::kInvalidArgument,
+                   std::string("a pinned or system storage ") + cannot);
 }
 
 }  // namespace stowage::c

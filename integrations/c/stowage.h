@@ -41,7 +41,9 @@ typedef enum stowage_status {
   STOWAGE_CAPTURING = 12,     /* Not possible during a stream capture. */
   STOWAGE_DRIVER_ERROR = 13,
   STOWAGE_SYSTEM_ERROR = 14,
-  STOWAGE_OTHER_ERROR = 15
+  STOWAGE_OTHER_ERROR = 15,
+  STOWAGE_ASLEEP = 16,     /* The buffer's sleep group must wake first. */
+  STOWAGE_STRAY_WRITE = 17 /* From stowage_check_writes. */
 } stowage_status;
 
 typedef struct stowage_error {
@@ -335,11 +337,130 @@ stowage_status stowage_read(stowage_storage* storage, const stowage_buffer* to,
  * but this storage uses a pinned or device buffer that was an end above. */
 stowage_status stowage_wait(stowage_storage* storage);
 
+/* ---- Growing, sleeping and compacting ----
+ * For device memory. docs/reshaping.md is the guide. */
+
+/* Buffers whose memory can go back to the driver for a while, and then returns
+ * at the same addresses, so that pointers and graphs stay good. Thread-safe. */
+typedef struct stowage_sleep_group stowage_sleep_group;
+
+/* What a buffer is declared for when it is allocated; all zero for an ordinary
+ * one. It then gets pages apart from the rest, which takes driver calls and
+ * virtual memory, and is ordinary in every other way. */
+typedef struct stowage_placement {
+  /* It can be resized up to this. Sets aside only addresses. Not for pointers.
+   */
+  uint64_t max_size;
+  stowage_sleep_group* group;
+  /* Nonzero: it can be exported. It then takes a multiple of 2 MiB, and can
+   * neither grow nor sleep. */
+  int shareable;
+} stowage_placement;
+
+stowage_status stowage_alloc_placed(stowage_storage* storage, uint64_t size,
+                                    const stowage_placement* placement,
+                                    stowage_handle* handle);
+void* stowage_malloc_placed(size_t size, int device, struct CUstream_st* stream,
+                            const stowage_placement* placement);
+stowage_status stowage_buffer_create_placed(stowage_pool* pool, uint64_t size,
+                                            const stowage_placement* placement,
+                                            stowage_buffer** buffer);
+
+/* Any size up to the max_size, with no copy and at the same address. `handle`
+ * is of the new whole. What a shrink gives up is left alone until the flush. */
+stowage_status stowage_resize(stowage_storage* storage, uint64_t id,
+                              uint64_t size, stowage_handle* handle);
+
+/* The same for the share that stowage_buffer_create_placed gave; its slices
+ * keep their sizes. A shrink waits for the device, and is refused while a slice
+ * has bytes that it would give up. */
+stowage_status stowage_buffer_resize(stowage_buffer* buffer, uint64_t size);
+
+/* Flushes, packs the storage's buffers with copies on its stream, and trims the
+ * pool. Handles stay good; bindings become stale, and raw pointers void. A
+ * buffer stays where it is if it has a placement, or was ever borrowed,
+ * captured or passed to stowage_keep_in_place. */
+stowage_status stowage_compact(stowage_storage* storage);
+stowage_status stowage_keep_in_place(stowage_storage* storage, uint64_t id);
+
+/* `label` names the group in errors. */
+stowage_status stowage_sleep_group_create(int device, const char* label,
+                                          stowage_sleep_group** group);
+/* Buffers may outlive their group, but cannot wake then. Null is fine. */
+void stowage_sleep_group_destroy(stowage_sleep_group* group);
+
+/* Waits for the device, copies the contents into the pinned, system or disk
+ * pool `keep_in`, and gives the memory back. Null discards the contents. Until
+ * stowage_wake the buffers can only be freed: other calls on them fail with
+ * STOWAGE_ASLEEP, and a kernel that touches one faults. Either call may be
+ * repeated, and loses nothing if it fails. */
+stowage_status stowage_sleep(stowage_sleep_group* group, stowage_pool* keep_in);
+stowage_status stowage_wake(stowage_sleep_group* group);
+stowage_status stowage_is_asleep(const stowage_sleep_group* group, int* asleep);
+
+/* ---- Sharing between processes ----
+ * The memory lasts until both sides have freed it, and outlives one that dies.
+ * `socket` is a connected Unix socket, SOCK_STREAM or SOCK_SEQPACKET, that
+ * stays the caller's. A negative timeout is none. STOWAGE_SYSTEM_ERROR comes
+ * with the errno_code ETIMEDOUT if the time is up, and EPIPE if the other side
+ * is gone. A `link` output may be null. docs/sharing.md is the guide. */
+
+/* Orders the two sides' work. Any thread may signal, and one at a time wait. */
+typedef struct stowage_link stowage_link;
+/* The right to import one buffer once. */
+typedef struct stowage_ticket stowage_ticket;
+
+/* These send a ticket for the whole of a shareable buffer, as the work queued
+ * so far on its storage's stream, or on `stream`, will leave it. */
+stowage_status stowage_export(stowage_storage* storage, stowage_handle handle,
+                              int socket, int timeout_ms, stowage_link** link);
+stowage_status stowage_export_pointer(void* ptr, size_t size, int device,
+                                      struct CUstream_st* stream, int socket,
+                                      int timeout_ms, stowage_link** link);
+/* Begins with stowage_buffer_wait. */
+stowage_status stowage_buffer_export(const stowage_buffer* buffer, int socket,
+                                     int timeout_ms, stowage_link** link);
+
+stowage_status stowage_ticket_receive(int socket, int timeout_ms,
+                                      stowage_ticket** ticket);
+/* This process's number for the buffer's GPU. */
+stowage_status stowage_ticket_device(const stowage_ticket* ticket, int* device);
+/* Null is fine. */
+void stowage_ticket_destroy(stowage_ticket* ticket);
+
+/* These check the ticket, wait for the exporter's work, and map the buffer.
+ * `handle` is good until `owner` is destroyed, and is not for stowage_dealloc.
+ */
+stowage_status stowage_import(stowage_storage* storage,
+                              const stowage_ticket* ticket, int timeout_ms,
+                              stowage_handle* handle, stowage_buffer** owner,
+                              stowage_link** link);
+stowage_status stowage_buffer_import(const stowage_ticket* ticket,
+                                     int timeout_ms, stowage_buffer** buffer,
+                                     stowage_link** link);
+
+/* One side's nth wait, on the host, returns once the work before the other's
+ * first n signals has finished. A signal does not block. */
+stowage_status stowage_link_signal(stowage_link* link,
+                                   struct CUstream_st* stream);
+stowage_status stowage_link_wait(stowage_link* link, int timeout_ms);
+/* Its signals so far still arrive. Null is fine. */
+void stowage_link_destroy(stowage_link* link);
+
 /* ---- Devices and graphs ----
  * Thread-safe. */
 
 /* STOWAGE_UNAVAILABLE on a machine with no driver or no GPU. */
 stowage_status stowage_device_count(int* count);
+
+/* Waits for the work so far on all of the device's streams. Unlike
+ * cudaDeviceSynchronize, it leaves captures intact. */
+stowage_status stowage_device_wait(int device);
+
+/* Waits for the device, and fails with STOWAGE_STRAY_WRITE if a write outside a
+ * live buffer has been found since the last call. STOWAGE_UNAVAILABLE unless
+ * the process runs with STOWAGE_CHECK=1; see docs/checking.md. */
+stowage_status stowage_check_writes(int device);
 
 /* Lets kernels on `peer` use `device`'s pool. A borrow does this by itself. */
 stowage_status stowage_enable_peer_access(int device, int peer);
@@ -474,6 +595,9 @@ void stowage_snapshot_destroy(stowage_snapshot* snapshot);
 typedef struct stowage_graph_heap stowage_graph_heap;
 
 stowage_status stowage_graph_heap_create(int device, stowage_graph_heap** heap);
+/* A heap that sleeps and wakes with `group`, on its device. */
+stowage_status stowage_graph_heap_create_in(stowage_sleep_group* group,
+                                            stowage_graph_heap** heap);
 
 /* As stowage_malloc, stowage_free and stowage_record_stream, but a recorded
  * stream must last until the heap is closed. */

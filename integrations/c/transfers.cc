@@ -13,9 +13,7 @@ namespace {
 absl::StatusOr<Buffer> Resolve(stowage_storage* storage,
                                const stowage_handle& handle) {
   STOWAGE_REQUIRE(storage);
-  STOWAGE_ASSIGN_OR_RETURN(const auto resource,
-                           storage->storage->Get(FromC(handle)));
-  return Buffer::Unowned(storage->storage->RegionOf(resource));
+  return storage->storage->View(FromC(handle));
 }
 
 absl::StatusOr<Copier*> CopierOf(stowage_storage& storage) {

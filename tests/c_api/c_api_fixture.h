@@ -27,6 +27,16 @@ inline OwnedBuffer NewBuffer(stowage_status (*get_pool)(int, stowage_pool**),
   return {buffer, stowage_buffer_destroy};
 }
 
+inline OwnedBuffer NewPlacedBuffer(uint64_t size,
+                                   const stowage_placement& placement) {
+  stowage_pool* pool = nullptr;
+  EXPECT_SUCCEEDS(stowage_device_pool(0, &pool));
+  stowage_buffer* buffer = nullptr;
+  EXPECT_SUCCEEDS(
+      stowage_buffer_create_placed(pool, size, &placement, &buffer));
+  return {buffer, stowage_buffer_destroy};
+}
+
 inline OwnedStorage NewStorage(StreamRef stream) {
   stowage_storage* storage = nullptr;
   EXPECT_SUCCEEDS(stowage_cuda_storage_create(0, stream.handle, 256, &storage));
