@@ -5,15 +5,18 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cstdint>
 #include <functional>
+#include <limits>
 #include <map>
 #include <memory>
 #include <mutex>
 #include <set>
+#include <thread>
 #include <utility>
 #include <vector>
 
-#include "stowage/integrations/torch/books.h"
+#include "stowage/integrations/torch/block.h"
 
 namespace stowage::torch {
 
@@ -21,14 +24,15 @@ namespace stowage::torch {
 // Thread-safe.
 class PrivatePools {
  public:
-  using Key = std::pair<c10::DeviceIndex, c10::MempoolId_t>;
+  using Key = std::pair<DeviceIndex, MempoolId_t>;
   using Filter = std::function<bool(cudaStream_t)>;
 
-  // Makes the pool if it is not open.
-  void AddUser(const Key& key) {
+  // Makes the pool if it is not open, in `group` unless that is null.
+  void AddUser(const Key& key, stowage_sleep_group* group) {
     const std::lock_guard lock(mutex_);
     if (!open_.contains(key)) {
-      open_[key] = {std::make_shared<PrivatePool>(key.first, key.second)};
+      open_[key] = {
+          std::make_shared<PrivatePool>(key.first, key.second, group)};
     }
     ++open_[key].users;
   }
@@ -62,9 +66,11 @@ class PrivatePools {
   }
 
   // Sends to an open pool the allocations whose stream `filter` accepts.
-  void BeginRoute(const Key& key, Filter filter) {
+  void BeginRoute(const Key& key, Filter filter, bool is_capture) {
     const std::lock_guard lock(mutex_);
-    routes_.emplace_back(key, std::move(filter));
+    if (is_capture) EntryOf(key).last_capture = kUnderWay;
+    routes_.push_back(
+        {key, std::move(filter), is_capture, std::this_thread::get_id()});
     routing_ = true;
   }
 
@@ -73,24 +79,45 @@ class PrivatePools {
     TORCH_CHECK(EraseRoute(key), "nothing is allocating to this private pool");
   }
 
+  uint32_t captures_ended() const { return captures_ended_; }
+
+  // Whether a graph that still has its pool was captured while `block` lived.
+  bool GraphMayUse(const Block& block) {
+    const std::lock_guard lock(mutex_);
+    return std::any_of(open_.begin(), open_.end(), [&](const auto& entry) {
+      return entry.second.last_capture > block.captures_before;
+    });
+  }
+
   bool routing() const { return routing_; }
 
   // The latest route that wants the allocation. Null if none does.
-  std::shared_ptr<PrivatePool> Route(c10::DeviceIndex device,
-                                     cudaStream_t stream) {
+  std::shared_ptr<PrivatePool> Route(DeviceIndex device, cudaStream_t stream) {
     if (!routing_) return nullptr;
     const std::lock_guard lock(mutex_);
     for (auto it = routes_.rbegin(); it != routes_.rend(); ++it) {
-      const auto& [key, wants] = *it;
-      if (key.first == device && wants(stream)) return EntryOf(key).pool;
+      if (it->key.first == device && it->wants(stream)) {
+        return EntryOf(it->key).pool;
+      }
     }
     return nullptr;
   }
 
  private:
+  static constexpr uint32_t kUnderWay = std::numeric_limits<uint32_t>::max();
+
   struct Entry {
     std::shared_ptr<PrivatePool> pool;
     int users = 0;
+    // What captures_ended_ became with the pool's latest capture.
+    uint32_t last_capture = 0;
+  };
+
+  struct Routing {
+    Key key;
+    Filter wants;
+    bool is_capture;
+    std::thread::id thread;
   };
 
   Entry& EntryOf(const Key& key) {
@@ -101,20 +128,27 @@ class PrivatePools {
     return it->second;
   }
 
+  // The pool's latest route, and this thread's if several threads have one.
   bool EraseRoute(const Key& key) {
-    const auto it =
-        std::find_if(routes_.rbegin(), routes_.rend(),
-                     [&](const auto& route) { return route.first == key; });
+    auto it = std::find_if(routes_.rbegin(), routes_.rend(), [&](auto& route) {
+      return route.key == key && route.thread == std::this_thread::get_id();
+    });
+    if (it == routes_.rend()) {
+      it = std::find_if(routes_.rbegin(), routes_.rend(),
+                        [&](auto& route) { return route.key == key; });
+    }
     if (it == routes_.rend()) return false;
+    if (it->is_capture) EntryOf(key).last_capture = ++captures_ended_;
     routes_.erase(std::next(it).base());
     routing_ = !routes_.empty();
     return true;
   }
 
   std::atomic<bool> routing_{false};
+  std::atomic<uint32_t> captures_ended_{0};
   std::mutex mutex_;
   std::map<Key, Entry> open_;
-  std::vector<std::pair<Key, Filter>> routes_;
+  std::vector<Routing> routes_;
 };
 
 }  // namespace stowage::torch

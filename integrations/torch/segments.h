@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "stowage/integrations/c/stowage.h"
-#include "stowage/integrations/torch/books.h"
+#include "stowage/integrations/torch/tensor_memory.h"
 
 namespace stowage::torch {
 
@@ -96,6 +96,26 @@ class SegmentList {
   std::map<uint64_t, uint64_t> private_ends_;
   std::vector<api::SegmentInfo> segments_;
 };
+
+// Of one private pool, or of all memory if `only` is the zero id.
+inline std::vector<api::SegmentInfo> ListSegments(TensorMemory& memory,
+                                                  const MempoolId_t& only) {
+  const bool all = only == MempoolId_t{};
+  const auto tensors = memory.books.Select([](const Block&) { return true; });
+  auto pools = memory.private_pools.AllOpen();
+  for (const auto& [pointer, block] : tensors) {
+    if (block.pool != nullptr) pools.insert(block.pool);
+  }
+  SegmentList segments(tensors);
+  for (const auto& pool : pools) {
+    if (all || pool->id == only) segments.AddPrivatePool(*pool);
+  }
+  const DevicePools& devices = memory.device_pools;
+  for (DeviceIndex device = 0; all && device < devices.count(); ++device) {
+    if (auto* pool = devices.Find(device)) segments.AddDevicePool(device, pool);
+  }
+  return segments.Take();
+}
 
 }  // namespace stowage::torch
 

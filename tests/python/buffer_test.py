@@ -5,6 +5,7 @@ import gc
 import pickle
 import subprocess
 import sys
+import tracemalloc
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -121,6 +122,18 @@ def test_views_fills_and_copies(pool):
     del buffer
     assert np.from_dlpack(middle).tolist() == [-1, -1]
     assert copy.copy(middle).tobytes() == b"\xff" * 4
+
+
+def test_bytes_are_read_and_written_without_a_second_copy():
+    data = bytes(range(256)) * (16 << 10)
+    tracemalloc.start()
+    buffer = POOL.copy_of(data)
+    assert tracemalloc.get_traced_memory()[1] < len(data) / 2
+    result = buffer.tobytes()
+    assert tracemalloc.get_traced_memory()[1] < len(data) * 3 / 2
+    tracemalloc.stop()
+    assert result == data
+    assert [POOL.copy_of(short).tobytes() for short in (b"", b"a", b"b")] == [b"", b"a", b"b"]
 
 
 def test_a_file_keeps_what_was_written(tmp_path):

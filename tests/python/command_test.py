@@ -14,7 +14,9 @@ import stowage
 def command(tmp_path):
     site = tmp_path / "site"
     shutil.copytree(Path(stowage.__file__).parent, site / "stowage", copy_function=shutil.copy)
-    (site / "stowage").chmod(0o755)
+    for folder in ("stowage", "stowage/torch"):
+        (site / folder).chmod(0o755)
+    shutil.rmtree(site / "stowage/torch")
     for name in ("torch", "cupy"):
         (site / f"{name}.py").write_text("installs = 0")
         adapter = site / f"stowage/{name}.py"

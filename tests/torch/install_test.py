@@ -1,6 +1,7 @@
 """What needs a process of its own."""
 
 import os
+import re
 import subprocess
 import sys
 import textwrap
@@ -46,8 +47,74 @@ def test_a_compiler_fault_is_named_and_leaves_nothing(stock_torch, tmp_path, com
 
 def test_unused_settings_are_named(stock_torch):
     settings = "expandable_segments:True,pinned_num_register_threads:2"
-    result = run("stowage.torch.install()", PYTORCH_CUDA_ALLOC_CONF=settings)
+    result = run(
+        "stowage.torch.install()",
+        PYTORCH_CUDA_ALLOC_CONF=settings,
+        PYTORCH_NO_CUDA_MEMORY_CACHING=1,
+    )
     assert "PYTORCH_CUDA_ALLOC_CONF's expandable_segments." in result.stderr
+    assert "does not use PYTORCH_NO_CUDA_MEMORY_CACHING" in result.stderr
+
+
+def test_the_cuda_sanitizer_hears_of_allocations(installed_torch):
+    result = run("""
+        from torch.cuda import _gpu_trace
+        stowage.torch.install()
+        torch._C._activate_gpu_trace()
+        events = []
+        _gpu_trace.register_callback_for_memory_allocation(events.append)
+        _gpu_trace.register_callback_for_memory_deallocation(events.append)
+        address = torch.empty(8, device="cuda").data_ptr()
+        assert events == [address, address]
+    """)
+    assert result.returncode == 0, result.stderr
+
+
+def test_the_checked_mode_passes_a_sound_job_and_reports_an_overrun(installed_torch):
+    result = run(
+        """
+        stowage.torch.install()
+        torch.set_default_device("cuda")
+        torch.backends.cudnn.benchmark = True
+        nn = torch.nn
+        model = nn.Sequential(
+            nn.Conv2d(3, 16, 3), nn.BatchNorm2d(16), nn.Flatten(2), nn.LazyLinear(64),
+            nn.TransformerEncoderLayer(64, 4, 128, batch_first=True),
+        )
+        batch = torch.randn(7, 3, 19, 23)
+        model(batch)
+        optimizer = torch.optim.AdamW(model.parameters(), fused=True)
+        for count in (7, 3, 5):
+            with torch.autocast("cuda", torch.bfloat16):
+                loss = model(batch[:count]).float().sort().values.cumsum(0).mean()
+            loss.backward()
+            optimizer.step()
+            optimizer.zero_grad()
+        side = torch.cuda.Stream()
+        side.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(side):
+            torch.cuda._sleep(20_000_000)
+            batch.add_(1).record_stream(side)
+        batch = torch.zeros_like(batch)
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            output = (batch + 1) * 2
+        graph.replay()
+        assert loss.isfinite() and output.eq(2).all()
+        del graph, output
+        stowage.check_writes()
+        print("sound", flush=True)
+
+        with stowage.device_pool().scope("victim"):
+            tensor = torch.zeros(1000, dtype=torch.uint8)
+        longer = torch._C._construct_storage_from_data_pointer(tensor.data_ptr(), tensor.device, 1001)
+        longer.fill_(1)
+        stowage.check_writes()
+        """,
+        STOWAGE_CHECK=1,
+    )
+    assert result.stdout == "sound\n", result.stderr
+    assert re.search(r"(?s)StrayWriteError.*victim.*past its end", result.stderr), result.stderr
 
 
 def test_too_late_says_so_and_changes_nothing(installed_torch):

@@ -3,6 +3,8 @@
 import ctypes
 import itertools
 import pickle
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -157,6 +159,26 @@ def test_the_profiler_sees_allocations(torch):
     with torch.profiler.profile(activities=activities, profile_memory=True) as profile:
         tensor = empty(torch, 3 * MIB)
     assert tensor.nbytes in [event.device_memory_usage for event in profile.events()]
+
+
+def test_a_pool_that_two_threads_use_keeps_each_ones_route(torch):
+    pool, entered, left = torch.cuda.MemPool(), threading.Event(), threading.Event()
+
+    def allocate():
+        with torch.cuda.use_mem_pool(pool):
+            entered.set()
+            left.wait()
+            return torch.empty(MIB, device="cuda")
+
+    with ThreadPoolExecutor(1) as thread:
+        with torch.cuda.use_mem_pool(pool):
+            inside = thread.submit(allocate)
+            entered.wait()
+        outside = empty(torch, MIB)
+        left.set()
+    blocks = [block for segment in pool.snapshot() for block in segment["blocks"]]
+    assert [b["address"] for b in blocks if b["requested_size"]] == [inside.result().data_ptr()]
+    del outside
 
 
 def test_raw_pointers(torch):

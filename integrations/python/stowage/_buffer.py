@@ -1,11 +1,11 @@
 """Buffers of every kind, and DLPack in both directions."""
 
-import ctypes
 import operator
 import os
 from typing import Any
 
 from . import _native, _share
+from ._bytes import address_of, unfilled_bytes
 from ._errors import InvalidArgumentError
 from ._layout import Layout, Shape
 from ._share import Kind, Share
@@ -87,9 +87,9 @@ class Buffer:
         _share.copy(self._contiguous(), as_buffer(source)._contiguous())
 
     def tobytes(self) -> bytes:
-        result = bytearray(self.nbytes)
-        as_buffer(result).copy_from(self)
-        return bytes(result)
+        result = unfilled_bytes(self.nbytes)
+        _view_of_memory(memoryview(result), flags=0).copy_from(self)
+        return result
 
     def lend(self, stream: int = _LEGACY_STREAM) -> None:
         """Call this before your own GPU work uses `address`; DLPack does so by itself.
@@ -97,9 +97,7 @@ class Buffer:
         The memory is then ready on the CUstream `stream`. Fills, copies and the free wait for the
         device from now on.
         """
-        if not 0 <= operator.index(stream) < 2**64:
-            raise InvalidArgumentError(f"{stream} is not a CUDA stream")
-        _share.lend(self._share, stream)
+        _share.lend(self._share, check_stream(stream))
 
     def __dlpack_device__(self) -> tuple[int, int]:
         # Pinned memory counts as the CPU's, since PyTorch takes no kDLCUDAHost.
@@ -153,6 +151,13 @@ class Buffer:
         return Buffer(share, self._layout, self._offset)
 
 
+def check_stream(stream: int) -> int:
+    stream = operator.index(stream)
+    if not 0 <= stream < 2**64:
+        raise InvalidArgumentError(f"{stream} is not a CUDA stream")
+    return stream
+
+
 def from_dlpack(source: Any) -> Buffer:
     """A view of another library's tensor, or of a DLPack capsule, which keeps it alive."""
     is_capsule = not hasattr(source, "__dlpack__")
@@ -198,12 +203,10 @@ def as_buffer(source: Any) -> Buffer:
     if hasattr(source, "__dlpack__"):
         return from_dlpack(source)
     memory = memoryview(source).cast("B")
-    array = ctypes.c_uint8 * len(memory)
-    # ctypes gives the address only of memory that may be written.
-    owner = array.from_buffer_copy(memory) if memory.readonly else array.from_buffer(memory)
+    return _view_of_memory(memory, _READ_ONLY * memory.readonly)
+
+
+def _view_of_memory(memory: memoryview, flags: int) -> Buffer:
     layout = Layout.dense(len(memory), "uint8")
-    return from_dlpack(
-        _native.legacy_capsule(
-            owner, ctypes.addressof(owner), (_CPU, 0), layout.element, layout.shape, layout.strides
-        )
-    )
+    tensor = (memory, address_of(memory), (_CPU, 0), layout.element, layout.shape, layout.strides)
+    return from_dlpack(_native.versioned_capsule(*tensor, flags))

@@ -1,5 +1,7 @@
 """The C interface's statuses, as exceptions."""
 
+import errno
+
 
 class Error(RuntimeError):
     """A call failed, and changed nothing."""
@@ -17,6 +19,22 @@ class UnavailableError(Error):
     """There is no usable CUDA driver or GPU, or this process was forked after CUDA started."""
 
 
+class AsleepError(Error):
+    """The buffer's sleep group must wake first."""
+
+
+class StrayWriteError(Error):
+    """A kernel wrote outside its buffer, or into a freed one. The message names each buffer."""
+
+
+class TimedOutError(Error, TimeoutError):
+    """The other process was not ready in time."""
+
+
+class PeerGoneError(Error, BrokenPipeError):
+    """The other process ended, or closed its socket or link."""
+
+
 # Keyed by stowage_status.
 _CLASSES: dict[int, type[Error]] = {
     1: InvalidArgumentError,
@@ -25,8 +43,11 @@ _CLASSES: dict[int, type[Error]] = {
     9: OutOfMemoryError,
     10: OutOfMemoryError,
     11: UnavailableError,
+    16: AsleepError,
+    17: StrayWriteError,
 }
+_BY_ERRNO: dict[int, type[Error]] = {errno.ETIMEDOUT: TimedOutError, errno.EPIPE: PeerGoneError}
 
 
-def error_for(status: int, message: str) -> Error:
-    return _CLASSES.get(status, Error)(message)
+def error_for(status: int, errno_code: int, message: str) -> Error:
+    return (_CLASSES.get(status) or _BY_ERRNO.get(errno_code, Error))(message)

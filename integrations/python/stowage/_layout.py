@@ -1,6 +1,7 @@
 """How elements lie in a buffer's bytes."""
 
 import dataclasses
+import functools
 import math
 import operator
 from collections.abc import Iterable
@@ -44,17 +45,7 @@ class Layout:
         name = str(getattr(dtype, "__name__", dtype)).removeprefix("torch.").lower()
         if name not in _TYPES:
             raise InvalidArgumentError(f"the dtype {dtype!r} is none of {', '.join(_TYPES)}")
-        try:
-            sizes: tuple[int, ...] = (operator.index(shape),)  # type: ignore[arg-type]
-        except TypeError:
-            if not isinstance(shape, Iterable):
-                raise
-            sizes = tuple(map(operator.index, shape))
-        if any(size < 0 for size in sizes):
-            raise InvalidArgumentError(f"the shape {sizes} has a negative size")
-        if math.prod(filter(None, sizes)) >= 2**63:
-            raise InvalidArgumentError(f"the shape {sizes} is out of range")
-        return Layout(name, sizes, _row_major(sizes))
+        return _dense(_sizes(shape), name)
 
     @staticmethod
     def from_dlpack(
@@ -73,11 +64,30 @@ class Layout:
         _, bits, lanes = self.element
         return bits * lanes // 8
 
-    @property
+    @functools.cached_property
     def nbytes(self) -> int:
         return math.prod(self.shape) * self.item_size
 
-    @property
+    @functools.cached_property
     def contiguous(self) -> bool:
         axes = zip(self.shape, self.strides, _row_major(self.shape), strict=True)
         return 0 in self.shape or all(size == 1 or step == dense for size, step, dense in axes)
+
+
+def _sizes(shape: Shape) -> tuple[int, ...]:
+    if not isinstance(shape, tuple):
+        try:
+            return (operator.index(shape),)  # type: ignore[arg-type]
+        except TypeError:
+            if not isinstance(shape, Iterable):
+                raise
+    return tuple(map(operator.index, shape))
+
+
+@functools.lru_cache(maxsize=1024)
+def _dense(sizes: tuple[int, ...], dtype: str) -> Layout:
+    if any(size < 0 for size in sizes):
+        raise InvalidArgumentError(f"the shape {sizes} has a negative size")
+    if math.prod(filter(None, sizes)) >= 2**63:
+        raise InvalidArgumentError(f"the shape {sizes} is out of range")
+    return Layout(dtype, sizes, _row_major(sizes))

@@ -43,12 +43,15 @@ _last_error = ctypes.CFUNCTYPE(_LastError)(("stowage_last_error", library))
 def last_error() -> Error:
     """This thread's latest failure."""
     error = _last_error()
-    return error_for(error.kind, error.message.decode(errors="replace"))
+    return error_for(error.kind, error.errno_code, error.message.decode(errors="replace"))
+
+
+_INTEGERS = {ctypes.c_int, ctypes.c_uint8, ctypes.c_uint64}
 
 
 def _checked(parameter: Any, argument: Any) -> Any:
     """Refuses what ctypes would cut short in silence."""
-    if parameter in (ctypes.c_int, ctypes.c_uint8, ctypes.c_uint64):
+    if parameter in _INTEGERS:
         argument = operator.index(argument)
         if parameter(argument).value != argument:
             raise InvalidArgumentError(f"{argument} is out of range")
@@ -60,9 +63,10 @@ def _checked(parameter: Any, argument: Any) -> Any:
 def bind(name: str, *parameters: Any) -> Callable[..., None]:
     """The C function `stowage_<name>`, which raises in place of returning a bad status."""
     function = ctypes.CFUNCTYPE(ctypes.c_int, *parameters)((f"stowage_{name}", library))
+    needs_checks = not {*_INTEGERS, ctypes.c_char_p}.isdisjoint(parameters)
 
     def call(*arguments: object) -> None:
-        if function(*map(_checked, parameters, arguments)) != 0:
+        if function(*(map(_checked, parameters, arguments) if needs_checks else arguments)) != 0:
             raise last_error()
 
     return call
@@ -90,7 +94,8 @@ class Handle:
         self._destroy = destroy
 
     def __del__(self) -> None:
-        self._destroy(self._as_parameter_)
+        if hasattr(self, "_destroy"):  # A subclass may have failed to make its object.
+            self._destroy(self._as_parameter_)
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a Stowage object cannot be pickled or deep-copied")

@@ -6,14 +6,20 @@ import dataclasses
 import os
 from collections.abc import Iterator
 from ctypes import c_char_p, c_int, c_uint64, c_void_p
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 from . import _share
 from ._buffer import Buffer, as_buffer
+from ._errors import InvalidArgumentError
+from ._growable import GrowableBuffer
 from ._layout import Layout, Shape
 from ._library import bind, bind_result
 from ._scope import MetricsSink, Scope
+from ._share import Share
 from ._snapshot import Snapshot
+
+if TYPE_CHECKING:
+    from ._sleep import SleepGroup
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,6 +51,7 @@ class _CStatistics(ctypes.Structure):
 _NO_LIMIT = 2**64 - 1
 
 _device_count = bind_result("device_count", result=c_int)
+_check_writes = bind("check_writes", c_int)
 _statistics = bind_result("pool_statistics", c_void_p, result=_CStatistics)
 _reset_peaks = bind("pool_reset_peaks", c_void_p)
 _limit = bind_result("pool_limit", c_void_p, result=c_uint64)
@@ -64,10 +71,31 @@ class Pool:
     def __reduce__(self) -> NoReturn:
         raise TypeError("a pool belongs to its process, and cannot be pickled or copied")
 
-    def empty(self, shape: Shape, dtype: object = "uint8") -> Buffer:
-        """A buffer with undefined contents. `dtype` is a name, or NumPy's or PyTorch's type."""
+    def empty(
+        self,
+        shape: Shape,
+        dtype: object = "uint8",
+        *,
+        group: "SleepGroup | None" = None,
+        shareable: bool = False,
+    ) -> Buffer:
+        """A buffer with undefined contents. `dtype` is a name, or NumPy's or PyTorch's type.
+
+        A device's buffer may sleep with a `group`, or else be `shareable`, for `stowage.send`.
+        """
         layout = Layout.dense(shape, dtype)
-        return Buffer(_share.Share.create(self._handle, layout.nbytes), layout)
+        if group is None and not shareable:
+            return Buffer(Share.create(self._handle, layout.nbytes), layout)
+        return Buffer(Share.place(self._handle, layout.nbytes, group, shareable=shareable), layout)
+
+    def growable(
+        self, max_shape: Shape, dtype: object = "uint8", *, group: "SleepGroup | None" = None
+    ) -> GrowableBuffer:
+        """A device buffer with no rows yet, whose first axis can grow to that of `max_shape`."""
+        layout = Layout.dense(max_shape, dtype)
+        if not layout.shape or 0 in layout.shape:
+            raise InvalidArgumentError(f"the max_shape {layout.shape} leaves no room for a row")
+        return GrowableBuffer(Share.place(self._handle, 0, group, layout.nbytes), layout)
 
     def copy_of(self, source: object) -> Buffer:
         """A buffer with the shape, type and contents of a contiguous tensor, or of bytes."""
@@ -120,6 +148,14 @@ class Pool:
 def device_count() -> int:
     """Raises UnavailableError on a machine with no driver or no GPU."""
     return _device_count()
+
+
+def check_writes(device: int = 0) -> None:
+    """Waits for the device, and raises StrayWriteError for what was found since the last call.
+
+    It covers PyTorch's and CuPy's memory too. Raises UnavailableError without STOWAGE_CHECK=1.
+    """
+    _check_writes(device)
 
 
 def device_pool(device: int = 0) -> Pool:

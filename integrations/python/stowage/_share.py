@@ -21,6 +21,13 @@ class _Region(ctypes.Structure):
     )
 
 
+class _Placement(ctypes.Structure):
+    _fields_ = (("max_size", c_uint64), ("group", c_void_p), ("shareable", c_int))
+
+
+_create_placed = bind_result(
+    "buffer_create_placed", c_void_p, c_uint64, ctypes.POINTER(_Placement), result=c_void_p
+)
 _create = bind_result("buffer_create", c_void_p, c_uint64, result=c_void_p)
 _open = bind_result("buffer_open", c_char_p, c_uint64, result=c_void_p)
 _open_for_reading = bind_result("buffer_open_for_reading", c_char_p, result=c_void_p)
@@ -33,11 +40,13 @@ device_pool = bind_result("device_pool", c_int, result=c_void_p)
 pinned_pool = bind_result("pinned_pool", c_int, result=c_void_p)
 system_pool = bind_result("system_pool", result=c_void_p)
 disk_pool = bind_result("disk_pool", c_char_p, result=c_void_p)
+resize = bind("buffer_resize", c_void_p, c_uint64)
 lend = bind("buffer_lend", c_void_p, c_void_p)
 wait = bind("buffer_wait", c_void_p)
 fill = bind("buffer_fill", c_void_p, c_uint8)
 copy = bind("buffer_copy", c_void_p, c_void_p)
 buffer_stream = bind_result("buffer_stream", c_int, result=c_void_p)
+wait_for_device = bind("device_wait", c_int)
 
 
 class Share(Handle):
@@ -55,6 +64,13 @@ class Share(Handle):
     @staticmethod
     def create(pool: int, size: int) -> "Share":
         return Share(_create(pool, size))
+
+    @staticmethod
+    def place(
+        pool: int, size: int, group: Handle | None, max_size: int = 0, shareable: bool = False
+    ) -> "Share":
+        placement = _Placement(max_size, group and group._as_parameter_, bool(shareable))
+        return Share(_create_placed(pool, size, placement))
 
     @staticmethod
     def open(path: str | os.PathLike[str], size: int | None) -> "Share":

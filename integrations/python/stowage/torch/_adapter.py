@@ -1,62 +1,40 @@
-"""Puts PyTorch's CUDA tensors on Stowage. docs/pytorch.md is the guide."""
+"""The C++ adapter: compiled against this PyTorch, cached, and loaded."""
 
 import ctypes
+import functools
 import hashlib
 import os
-import re
 import shlex
 import subprocess
 import tempfile
-import warnings
+from ctypes import POINTER, c_bool, c_char_p, c_int, c_uint64, c_void_p
 from pathlib import Path
 
 import torch
 
-from ._library import include_dir, library_path
+from .._library import include_dir, library_path
 
-_OLDEST_TORCH = "2.11"
 _TORCH = Path(torch.__file__).parent
-_SOURCE_ROOT = Path(__file__).parent / "src"
+_SOURCE_ROOT = Path(__file__).parents[1] / "src"
 _SOURCES = _SOURCE_ROOT / "stowage/integrations/torch"
-_TOO_LATE = (
-    "stowage.torch.install() came too late: PyTorch has already started CUDA on its own allocator. "
-    "Call it before the first CUDA tensor, stream or torch.cuda.init(), or start the script with "
-    "`python -m stowage run`."
-)
+
+# The result and the parameters of each function in allocator.cc.
+_FUNCTIONS = {
+    "stowage_torch_install": (c_bool, []),
+    "stowage_torch_enter_group": (None, [c_int, c_void_p]),
+    "stowage_torch_enter_shareable": (None, []),
+    "stowage_torch_leave": (None, []),
+    "stowage_torch_make_shareable": (c_char_p, [c_void_p, POINTER(c_uint64)]),
+}
 
 
-def install() -> None:
-    """Replaces PyTorch's caching allocator for the rest of the process. A second call is harmless.
-
-    The first call for a PyTorch build compiles the adapter, which takes some seconds.
-
-    Raises:
-        RuntimeError: CUDA has already been started, this PyTorch is too old or has no CUDA, or the
-            adapter cannot be compiled. PyTorch then keeps its own allocator.
-    """
-    if torch.version.cuda is None:
-        raise RuntimeError(f"PyTorch {torch.__version__} was built without CUDA.")
-    if torch.__version__ < f"{_OLDEST_TORCH}.0.dev0":
-        raise RuntimeError(
-            f"Stowage needs PyTorch {_OLDEST_TORCH} or later, and this is {torch.__version__}."
-        )
-    if torch.cuda.get_allocator_backend() == "stowage":
-        return
-    if torch.cuda.is_initialized():
-        raise RuntimeError(_TOO_LATE)
-    adapter = ctypes.CDLL(str(_compiled_adapter()))
-    adapter.stowage_torch_install.restype = ctypes.c_bool
-    if not adapter.stowage_torch_install():
-        raise RuntimeError(_TOO_LATE)
-    _warn_of_unused_settings()
-
-
-def _warn_of_unused_settings() -> None:
-    for variable in ("PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF"):
-        keys = re.findall(r"([a-z]\w*)\s*:", os.environ.get(variable, ""))
-        # Pinned memory stays with PyTorch.
-        if unused := [key for key in keys if not key.startswith("pinned_")]:
-            warnings.warn(f"Stowage does not use {variable}'s {', '.join(unused)}.", stacklevel=3)
+@functools.cache
+def adapter() -> ctypes.CDLL:
+    library = ctypes.CDLL(str(_compiled_adapter()))
+    for name, signature in _FUNCTIONS.items():
+        function = getattr(library, name)
+        function.restype, function.argtypes = signature
+    return library
 
 
 def _compiled_adapter() -> Path:

@@ -1,0 +1,133 @@
+"""CUDA tensors through torch.multiprocessing.
+
+A storage travels as a socket that holds its ticket, by multiprocessing's own way to pass
+descriptors. The receiver needs this package, but not the adapter.
+"""
+
+import contextlib
+import functools
+import multiprocessing.context
+import multiprocessing.reduction
+import socket
+import threading
+import uuid
+import weakref
+from collections.abc import Callable
+from ctypes import c_int, c_uint64, c_void_p
+from typing import Any
+
+import torch
+from torch.multiprocessing import reductions
+
+from .._exchange import drained_stream, receive
+from .._library import bind
+from . import _queues
+from ._adapter import adapter
+
+_export = bind("export_pointer", c_void_p, c_uint64, c_int, c_void_p, c_int, c_int, c_void_p)
+_NO_TIMEOUT = -1
+
+_Reduction = tuple[Callable[..., Any], tuple[Any, ...]]
+
+
+def install() -> None:
+    stock = reductions.reduce_tensor
+    reduce = functools.partial(_reduce_tensor, stock)
+    # Sparse and nested tensors reach their parts by this name.
+    reductions.reduce_tensor = reduce
+    for kind in (torch.Tensor, torch.nn.Parameter, *torch._tensor_classes):
+        multiprocessing.reduction.register(kind, reduce)
+    torch.UntypedStorage.share_memory_ = _moving(torch.UntypedStorage.share_memory_)
+    _queues.prepare_in_put(reduce)
+
+
+def _make_shareable(storage: torch.UntypedStorage) -> int:
+    """Returns a number that no other memory of this process has."""
+    share_id = c_uint64()
+    if failure := adapter().stowage_torch_make_shareable(storage._cdata, share_id):
+        message = failure.decode(errors="replace")
+        is_full = message.startswith("CUDA out of memory")
+        raise (torch.OutOfMemoryError if is_full else RuntimeError)(message)
+    return share_id.value
+
+
+def _moving(stock: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(stock)
+    def share_memory_(storage: torch.UntypedStorage, *arguments: Any, **options: Any) -> Any:
+        # What was received from another process has another deleter, and needs nothing.
+        if storage.is_cuda and storage.nbytes() and torch._C._has_Standard_Deleter(storage._cdata):
+            _make_shareable(storage)
+        return stock(storage, *arguments, **options)
+
+    return share_memory_
+
+
+def _reduce_tensor(stock: Callable[[torch.Tensor], _Reduction], tensor: torch.Tensor) -> _Reduction:
+    is_dense = tensor.is_cuda and tensor.layout == torch.strided and not tensor.is_nested
+    stock_refuses = not tensor.is_leaf or any(getattr(tensor, "names", ()))
+    if not is_dense or stock_refuses or not tensor.untyped_storage().nbytes():
+        return stock(tensor)
+    torch.utils.hooks.warn_if_has_hooks(tensor)
+    place = (tensor.storage_offset(), tensor.size(), tensor.stride(), tensor.requires_grad)
+    storage = _Outgoing.of(tensor.untyped_storage())
+    return _rebuild_tensor, (type(tensor), storage, tensor.dtype, place)
+
+
+def _rebuild_tensor(
+    kind: type, storage: torch.UntypedStorage, dtype: torch.dtype, place: tuple[Any, ...]
+) -> torch.Tensor:
+    return reductions.rebuild_tensor(kind, reductions.rebuild_typed_storage(storage, dtype), place)
+
+
+class _Outgoing:
+    """A shareable storage, which pickles as an export. Its views in one pickle share the export."""
+
+    _process = uuid.uuid4().bytes
+    _by_share_id: "weakref.WeakValueDictionary[int, _Outgoing]" = weakref.WeakValueDictionary()
+
+    def __init__(self, storage: torch.UntypedStorage, share_id: int) -> None:
+        self._storage = storage
+        self._key = (self._process, share_id)
+
+    @classmethod
+    def of(cls, storage: torch.UntypedStorage) -> "_Outgoing":
+        share_id = _make_shareable(storage)
+        return cls._by_share_id.setdefault(share_id, cls(storage, share_id))
+
+    def __reduce__(self) -> _Reduction:
+        device, size = self._storage.device.index, self._storage.nbytes()
+        # A queue pickles on a thread of its own, which cannot know the writer's stream.
+        stream = drained_stream(device)
+        near, far = socket.socketpair()
+        with near, far:
+            _export(
+                self._storage.data_ptr(), size, device, stream, near.fileno(), _NO_TIMEOUT, None
+            )
+            return _rebuild_storage, (self._key, _pass_on(far))
+
+
+_spawning = threading.local()
+
+
+def _pass_on(line: socket.socket) -> Any:
+    """What gives the receiver a descriptor of `line`, which the caller may close."""
+    child = multiprocessing.context.get_spawning_popen()
+    if child is not None:
+        # A child inherits the descriptor at its start, which is after the pickling and before this
+        # thread pickles for another.
+        if getattr(_spawning, "child", lambda: None)() is not child:
+            getattr(_spawning, "close", lambda: None)()
+            _spawning.child, _spawning.lines = weakref.ref(child), contextlib.ExitStack()
+            _spawning.close = weakref.finalize(child, _spawning.lines.close)
+        line = _spawning.lines.enter_context(line.dup())
+    return multiprocessing.reduction.DupFd(line.fileno())
+
+
+def _rebuild_storage(key: object, descriptor: Any) -> torch.UntypedStorage:
+    with socket.socket(fileno=descriptor.detach()) as line:
+        storage = reductions.storage_from_cache(torch.UntypedStorage, key)
+        if storage is None:
+            buffer, _ = receive(line)
+            storage = torch.from_dlpack(buffer).untyped_storage()
+            reductions.shared_cache[key] = reductions.StorageWeakRef(storage)
+    return storage
