@@ -102,7 +102,8 @@ template <typename Storage>
 struct HandleCalls {
   using Buffer = StorageId;
 
-  absl::Status Allocate(uint32_t stream, uint64_t size, StorageId& id) const {
+  [[gnu::always_inline]] absl::Status Allocate(uint32_t stream, uint64_t size,
+                                               StorageId& id) const {
     Storage& storage = *storages[stream];
     STOWAGE_ASSIGN_OR_RETURN(const StorageHandle handle, storage.Alloc(size));
     id = handle.id;
@@ -112,7 +113,8 @@ struct HandleCalls {
     return absl::OkStatus();
   }
 
-  absl::Status Free(uint32_t stream, StorageId id) const {
+  [[gnu::always_inline]] absl::Status Free(uint32_t stream,
+                                           StorageId id) const {
     Storage& storage = *storages[stream];
     STOWAGE_RETURN_IF_ERROR(storage.Dealloc(id));
     return storage.Flush();
