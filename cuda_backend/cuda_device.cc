@@ -141,6 +141,10 @@ CudaDevice::~CudaDevice() {
 
 MemoryPool& CudaDevice::pool() { return *pool_; }
 
+absl::Status CudaDevice::CollectFreed() {
+  return InForkedChild() ? ForkedChildError() : pool_->CollectAfterDrain();
+}
+
 absl::Status CudaDevice::CheckWrites() { return CheckWritesIn(*pool_); }
 
 absl::Status CudaDevice::EnablePeerAccess(int peer) {

@@ -27,7 +27,7 @@ class UserContexts;
 // One GPU's memory pool, which its CudaStorages share, and a pointer interface
 // to that pool for code that cannot hold handles. Thread-safe. No call needs a
 // current context.
-class CudaDevice {
+class CudaDevice : public std::enable_shared_from_this<CudaDevice> {
  public:
   enum class Backing {
     // Virtual memory where the device has it. The environment variable
@@ -76,6 +76,10 @@ class CudaDevice {
   absl::Status Free(CUdeviceptr pointer, CUstream stream);
   // `stream` uses the buffer too, and must outlive it.
   absl::Status RecordStream(CUdeviceptr pointer, CUstream stream);
+
+  // Waits for the device, and gives back the pages of freed buffers that had a
+  // Placement or were imported. Unlike a trim, it keeps the pool's own.
+  absl::Status CollectFreed();
 
   // Graphs in one group use the same memory for what they allocate. So no two
   // may run at once, and running one may overwrite what a later capture made.

@@ -1,4 +1,5 @@
-// The hot paths. cuda_storage_sharing.cc has the slow ones.
+// The ordinary cases that the header leaves over, and kernel arguments.
+// cuda_storage_sharing.cc has the slow paths.
 
 #include "stowage/cuda_backend/cuda_storage.h"
 
@@ -13,8 +14,6 @@
 
 namespace stowage {
 namespace {
-
-using OwnerGuard = BiasedLock::OwnerGuard;
 
 // 32,764 bytes of parameters, at one byte each.
 constexpr size_t kMaxKernelArguments = 32764;
@@ -76,56 +75,16 @@ Region CudaStorage::RegionOf(const StorageResource& resource) const {
           StorageKind::Device(context.device()), context.handle()};
 }
 
-inline bool CudaStorage::MayBeCapturing() const {
-  if (IsLegacyStream(handle_)) return false;
-  return handle_ == CU_STREAM_PER_THREAD ||
-         stowage::MayBeCapturing(driver_, handle_);
-}
-
-[[gnu::flatten]] absl::StatusOr<StorageHandle> CudaStorage::Alloc(
-    uint64_t size) {
-  StorageId id;
-  if (ABSL_PREDICT_TRUE(!careful_.load(std::memory_order_relaxed) &&
-                        ledger_->TryAlloc<OwnerGuard>(size, id))) {
-    return StorageHandle{id, 0, size};
-  }
-  return AllocAsGuest(size);
-}
-
-[[gnu::flatten]] absl::StatusOr<StorageResource> CudaStorage::Get(
-    const StorageHandle& handle) {
-  StorageResource resource;
-  if (ABSL_PREDICT_TRUE(!careful_.load(std::memory_order_relaxed) &&
-                        ledger_->TryGet<OwnerGuard>(handle, resource))) {
-    ring_.Bind(resource);
-    return resource;
-  }
-  return GetAsGuest(handle);
-}
-
-[[gnu::flatten]] absl::Status CudaStorage::Dealloc(StorageId id) {
-  if (ABSL_PREDICT_TRUE(ledger_->TryDealloc<OwnerGuard>(
-          id, [this] { return MayBeCapturing(); }))) {
-    return absl::OkStatus();
-  }
-  return DeallocAsGuest(id);
-}
-
-[[gnu::flatten]] absl::Status CudaStorage::Flush() {
-  if (ABSL_PREDICT_FALSE(flush_has_chores_)) return FlushWithChores();
-  if (ABSL_PREDICT_TRUE(ledger_->TryFlush())) return absl::OkStatus();
-  return ledger_->Flush();
-}
-
-[[gnu::noinline]] absl::StatusOr<StorageHandle> CudaStorage::AllocAsGuest(
-    uint64_t size) {
+absl::StatusOr<StorageHandle> CudaStorage::AllocAsGuest(uint64_t size) {
   StorageId id;
   if (careful_ || !ledger_->TryAlloc(size, id)) return AllocWithCare(size);
   return StorageHandle{id, 0, size};
 }
 
-[[gnu::noinline]] absl::StatusOr<StorageResource> CudaStorage::GetAsGuest(
-    const StorageHandle& handle) {
+absl::StatusOr<StorageResource> CudaStorage::GetAsGuest(StorageId id,
+                                                        uint64_t offset,
+                                                        uint64_t size) {
+  const StorageHandle handle{id, offset, size};
   StorageResource resource;
   if (careful_ || !ledger_->TryGet(handle, resource))
     return GetWithCare(handle);
@@ -133,10 +92,14 @@ inline bool CudaStorage::MayBeCapturing() const {
   return resource;
 }
 
-[[gnu::noinline]] absl::Status CudaStorage::DeallocAsGuest(StorageId id) {
+absl::Status CudaStorage::DeallocAsGuest(StorageId id) {
   return ledger_->TryDealloc(id, [this] { return MayBeCapturing(); })
              ? absl::OkStatus()
              : DeallocWithCare(id);
+}
+
+absl::Status CudaStorage::FlushAsGuest() {
+  return flush_has_chores_ ? FlushWithChores() : ledger_->Flush();
 }
 
 absl::Status CudaStorage::UseBinding(const Binding& binding, size_t position,

@@ -15,15 +15,15 @@
 #include "absl/types/span.h"
 #include "stowage/cuda_backend/binding_ring.h"
 #include "stowage/cuda_backend/cuda_device.h"
+#include "stowage/cuda_backend/cuda_stream.h"
 #include "stowage/cuda_backend/kernel_argument.h"
+#include "stowage/runtime/error.h"
+#include "stowage/runtime/ledger.h"
 #include "stowage/runtime/storage.h"
 
 namespace stowage {
 
-class CudaStream;
-class Fence;
 class GraphMemory;
-class Ledger;
 class SharedBuffer;
 
 // Device memory for the work on one stream. The storages of a device share its
@@ -54,10 +54,12 @@ class CudaStorage final : public Storage {
   MemoryPool& pool() override { return device_->pool(); }
 
   uint64_t alignment() const override;
-  absl::StatusOr<StorageHandle> Alloc(uint64_t size) override;
-  absl::StatusOr<StorageResource> Get(const StorageHandle& handle) override;
-  absl::Status Dealloc(StorageId id) override;
-  absl::Status Flush() override;
+  [[gnu::always_inline]] absl::StatusOr<StorageHandle> Alloc(
+      uint64_t size) override;
+  [[gnu::always_inline]] absl::StatusOr<StorageResource> Get(
+      const StorageHandle& handle) override;
+  [[gnu::always_inline]] absl::Status Dealloc(StorageId id) override;
+  [[gnu::always_inline]] absl::Status Flush() override;
   Region RegionOf(const StorageResource& resource) const override;
   absl::StatusOr<UniqueBuffer> AllocBuffer(uint64_t size) override;
 
@@ -113,8 +115,10 @@ class CudaStorage final : public Storage {
   // The ordinary cases, on a thread that does not own the arena's lock yet, and
   // the Get of an older buffer.
   absl::StatusOr<StorageHandle> AllocAsGuest(uint64_t size);
-  absl::StatusOr<StorageResource> GetAsGuest(const StorageHandle& handle);
+  absl::StatusOr<StorageResource> GetAsGuest(StorageId id, uint64_t offset,
+                                             uint64_t size);
   absl::Status DeallocAsGuest(StorageId id);
+  absl::Status FlushAsGuest();
 
   // The slow paths, in cuda_storage_sharing.cc.
   absl::StatusOr<StorageHandle> AllocWithCare(uint64_t size);
@@ -155,6 +159,56 @@ class CudaStorage final : public Storage {
   std::vector<KernelArgument::Scalar> argument_scalars_;
   BindingRing ring_;
 };
+
+// The hot paths: the ordinary case, on the thread that owns the arena's lock.
+// They are inline, so that a caller's handles and results stay in registers.
+
+inline bool CudaStorage::MayBeCapturing() const {
+  if (ABSL_PREDICT_FALSE(IsDefaultStream(handle_))) {
+    return handle_ == CU_STREAM_PER_THREAD;
+  }
+  return stowage::MayBeCapturing(driver_, handle_);
+}
+
+inline absl::StatusOr<StorageHandle> CudaStorage::Alloc(uint64_t size) {
+  StorageId id;
+  if (ABSL_PREDICT_FALSE(
+          careful_.load(std::memory_order_relaxed) ||
+          !ledger_->TryAlloc<BiasedLock::OwnerGuard>(size, id))) {
+    STOWAGE_ASSIGN_OR_RETURN(const StorageHandle handle, AllocAsGuest(size));
+    id = handle.id;
+  }
+  return StorageHandle{id, 0, size};
+}
+
+inline absl::StatusOr<StorageResource> CudaStorage::Get(
+    const StorageHandle& handle) {
+  const auto [id, offset, size] = handle;
+  StorageResource resource;
+  if (ABSL_PREDICT_TRUE(!careful_.load(std::memory_order_relaxed) &&
+                        ledger_->TryGet<BiasedLock::OwnerGuard>(
+                            {id, offset, size}, resource))) {
+    ring_.Bind(resource);
+  } else {
+    STOWAGE_ASSIGN_OR_RETURN(resource, GetAsGuest(id, offset, size));
+  }
+  return resource;
+}
+
+inline absl::Status CudaStorage::Dealloc(StorageId id) {
+  if (ABSL_PREDICT_FALSE(!ledger_->TryDealloc<BiasedLock::OwnerGuard>(
+          id, [this] { return MayBeCapturing(); }))) {
+    STOWAGE_RETURN_IF_ERROR(DeallocAsGuest(id));
+  }
+  return absl::OkStatus();
+}
+
+inline absl::Status CudaStorage::Flush() {
+  if (ABSL_PREDICT_FALSE(flush_has_chores_ || !ledger_->TryFlush())) {
+    STOWAGE_RETURN_IF_ERROR(FlushAsGuest());
+  }
+  return absl::OkStatus();
+}
 
 }  // namespace stowage
 

@@ -77,15 +77,15 @@ class PointerAllocator {
   [[gnu::always_inline]] static bool FreeUnshared(Lane& lane,
                                                   CUdeviceptr pointer,
                                                   IsPlain is_plain) {
-    Arena& arena = *lane.arena;
-    bool plain = false;
-    const auto ask = [&] { plain = is_plain(); };
-    return lane.buffers.TakeIf(pointer, ask, [&](const Allocation& allocation) {
-      if (!plain || allocation.tag != TagOf(lane)) return false;
-      arena.Kill(allocation);
-      arena.Free(allocation);
-      return true;
-    });
+    const auto take = [&lane](const Allocation& allocation, bool plain)
+                          __attribute__((always_inline)) {
+                            if (!plain || allocation.tag != TagOf(lane))
+                              return false;
+                            lane.arena->Kill(allocation);
+                            lane.arena->Free(allocation);
+                            return true;
+                          };
+    return lane.buffers.TakeIf(pointer, is_plain, take);
   }
 
   Lane& LaneOf(CUstream stream);

@@ -31,6 +31,10 @@ class SleepGroup final : public GroupPlace {
   // `label` names the group in errors.
   static absl::StatusOr<std::unique_ptr<SleepGroup>> Create(
       std::shared_ptr<CudaDevice> device, std::string label);
+  static absl::StatusOr<std::unique_ptr<SleepGroup>> Create(CudaDevice& device,
+                                                            std::string label) {
+    return Create(device.shared_from_this(), std::move(label));
+  }
 
   // Buffers may outlive their group. If it is asleep, they can only be freed.
   ~SleepGroup();

@@ -14,6 +14,19 @@
 
 namespace stowage {
 
+// As they were written. A wider read would have to wait until those writes have
+// left the store buffer, and the barrier keeps a compiler from making one.
+[[gnu::always_inline]] inline void CopyFields(Allocation& to,
+                                              const Allocation& from) {
+  uint64_t address = from.address;
+  uint32_t tag = from.tag;
+  asm("" : "+r"(address), "+r"(tag));
+  to.address = address;
+  to.size = from.size;
+  to.block = from.block;
+  to.tag = tag;
+}
+
 // A map from a key that is not 0 to a live buffer's address and size.
 //
 // Most tensors die young, so a buffer first sits in a direct-mapped array, and
@@ -31,7 +44,7 @@ class BufferTable {
     Recent* recent = &PlaceOf(key);
     if (ABSL_PREDICT_FALSE(recent->key != 0)) recent = &Vacate(key);
     recent->key = key;
-    recent->allocation = allocation;
+    CopyFields(recent->allocation, allocation);
   }
 
   // Null if there is none. Good until the table changes.
@@ -48,27 +61,24 @@ class BufferTable {
   // Removes the buffer if there is one and `take(allocation)` returns true.
   template <typename Take>
   [[gnu::always_inline]] bool TakeIf(uint64_t key, Take take) {
-    return TakeIf(key, [] {}, take);
+    return TakeIf(
+        key, [] { return 0; },
+        [&](Allocation& allocation, int) { return take(allocation); });
   }
 
   // The same, with other work to do first, while the buffer's entry is on its
-  // way from memory.
+  // way from memory. `take` gets the result of that work too.
   template <typename Meanwhile, typename Take>
   [[gnu::always_inline]] bool TakeIf(uint64_t key, Meanwhile meanwhile,
                                      Take take) {
     Recent& recent = PlaceOf(key);
     if (ABSL_PREDICT_TRUE(Holds(recent, key))) {
-      meanwhile();
-      if (ABSL_PREDICT_FALSE(!take(recent.allocation))) return false;
+      if (ABSL_PREDICT_FALSE(!take(recent.allocation, meanwhile())))
+        return false;
       recent.key = 0;
       return true;
     }
-    older_.prefetch(key);
-    meanwhile();
-    const auto it = older_.find(key);
-    if (it == older_.end() || !take(it->second)) return false;
-    older_.erase(it);
-    return true;
+    return TakeOlderIf(key, meanwhile, take);
   }
 
   // Calls visit(key, allocation) for every buffer.
@@ -134,6 +144,18 @@ class BufferTable {
     if (recent.key != 0) older_.emplace(recent.key, recent.allocation);
     if constexpr (kKeyShift == 0) older_.prefetch(PlaceOf(key + 2).key);
     return recent;
+  }
+
+  template <typename Meanwhile, typename Take>
+  [[gnu::noinline, gnu::flatten]] bool TakeOlderIf(uint64_t key,
+                                                   Meanwhile meanwhile,
+                                                   Take take) {
+    older_.prefetch(key);
+    const auto result = meanwhile();
+    const auto it = older_.find(key);
+    if (it == older_.end() || !take(it->second, result)) return false;
+    older_.erase(it);
+    return true;
   }
 
   [[gnu::noinline]] Allocation* FindOlder(uint64_t key) {

@@ -53,7 +53,9 @@ absl::Status HostStorage::Dealloc(StorageId id) {
   return ledger_->Dealloc(id);
 }
 
-absl::Status HostStorage::Flush() { return ledger_->Flush(); }
+absl::Status HostStorage::Flush() {
+  return ledger_->TryFlush() ? absl::OkStatus() : ledger_->Flush();
+}
 
 absl::StatusOr<UniqueBuffer> HostStorage::AllocBuffer(uint64_t size) {
   STOWAGE_ASSIGN_OR_RETURN(const StorageHandle handle, Alloc(size));

@@ -35,7 +35,9 @@ absl::StatusOr<std::shared_ptr<Ledger>> Ledger::Open(
 }
 
 Ledger::Ledger(std::shared_ptr<Pool> pool, std::shared_ptr<Arena> arena)
-    : arena_(std::move(arena)), pool_(std::move(pool)) {}
+    : arena_(std::move(arena)), pool_(std::move(pool)) {
+  pending_.Grow();
+}
 
 void Ledger::ClaimIds() {
   id_blocks_.push_back(ClaimIdBlock(weak_from_this()));
@@ -57,9 +59,8 @@ void Ledger::Close() {
       ReleaseOrCool({id, allocation});
     });
     buffers_.Clear();
-    for (const PendingFree& free : std::exchange(pending_, {})) {
-      ReleaseOrCool(free);
-    }
+    for (const PendingFree& free : pending_) ReleaseOrCool(free);
+    pending_.Clear();
     pool_->RetireCooling(arena_);
   }
   for (auto& lease : still_live) std::exchange(lease, nullptr)->Kill();
@@ -141,9 +142,8 @@ void Ledger::Discard(StorageId id) {
   PendingFree* found = FindPending(id);
   if (found == nullptr) return;
   ReleaseOrCool(*found);
-  *found = pending_.back();
-  heaped_ = std::min<size_t>(heaped_, found - pending_.data());
-  pending_.pop_back();
+  *found = pending_.Pop();
+  heaped_ = std::min<size_t>(heaped_, found - pending_.begin());
 }
 
 absl::Status Ledger::Flush() {
@@ -153,9 +153,16 @@ absl::Status Ledger::Flush() {
   return arena_->NeedsUpkeep() ? pool_->Upkeep(*arena_) : absl::OkStatus();
 }
 
+void Ledger::MakeRoomToDefer() {
+  const size_t size = pending_.size();
+  if (size <= kBindingRingSize || !ReleaseOldestPending()) {
+    pending_.Grow(std::max(size, kBindingRingSize) + 1);
+  }
+}
+
 // The ring has fewer slots than there are pending frees, so one of them has no
 // binding left, and nothing can still be launched on it.
-void Ledger::ReleaseOldestPending() {
+bool Ledger::ReleaseOldestPending() {
   const auto age = [this](const PendingFree& free) {
     const uint32_t tag = free.allocation.tag;
     if ((tag & kResolved) == 0) return std::numeric_limits<uint32_t>::max();
@@ -166,14 +173,14 @@ void Ledger::ReleaseOldestPending() {
     return age(a) < age(b);
   };
   while (heaped_ < pending_.size()) {
-    std::push_heap(pending_.data(), pending_.data() + ++heaped_, younger);
+    std::push_heap(pending_.begin(), pending_.begin() + ++heaped_, younger);
   }
   // The count has wrapped round for a binding that only looks young.
-  if (age(pending_.front()) <= kBindingRingSize) return;
+  if (age(*pending_.begin()) <= kBindingRingSize) return false;
   std::pop_heap(pending_.begin(), pending_.end(), younger);
-  ReleaseOrCool(pending_.back());
-  pending_.pop_back();
+  ReleaseOrCool(pending_.Pop());
   --heaped_;
+  return true;
 }
 
 void Ledger::ReleaseLease(const PendingFree& free) {
@@ -241,10 +248,10 @@ void Ledger::EndLending(StorageId id, absl::FunctionRef<bool()> returned) {
 }
 
 Ledger::PendingFree* Ledger::FindPending(StorageId id) {
-  const auto it = std::find_if(
-      pending_.rbegin(), pending_.rend(),
-      [&](const PendingFree& free) { return free.id == id.value; });
-  return it == pending_.rend() ? nullptr : &*it;
+  for (PendingFree* free = pending_.end(); free != pending_.begin();) {
+    if ((--free)->id == id.value) return free;
+  }
+  return nullptr;
 }
 
 absl::Status Ledger::IdError(StorageId id) {

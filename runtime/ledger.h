@@ -11,7 +11,6 @@
 
 #include "absl/base/optimization.h"
 #include "absl/container/flat_hash_map.h"
-#include "absl/container/inlined_vector.h"
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
@@ -21,6 +20,7 @@
 #include "stowage/runtime/pool/arena.h"
 #include "stowage/runtime/pool/lease.h"
 #include "stowage/runtime/pool/pool.h"
+#include "stowage/runtime/pool/stack.h"
 
 namespace stowage {
 
@@ -128,13 +128,7 @@ class Ledger : public std::enable_shared_from_this<Ledger> {
   static constexpr int kFlagBits = 5;
 
   struct PendingFree {
-    PendingFree(uint64_t id, uint64_t address, uint64_t size, BlockId block,
-                uint32_t tag)
-        : id(id), allocation{address, size, block, tag} {}
-    PendingFree(uint64_t id, const Allocation& allocation)
-        : id(id), allocation(allocation) {}
-
-    uint64_t id;
+    uint64_t id = 0;
     Allocation allocation;
   };
 
@@ -146,7 +140,8 @@ class Ledger : public std::enable_shared_from_this<Ledger> {
   StorageResource Bind(const StorageHandle& handle, Allocation& allocation);
   void Defer(uint64_t id, const Allocation& allocation);
   void ReleasePending();
-  void ReleaseOldestPending();
+  void MakeRoomToDefer();
+  bool ReleaseOldestPending();
   void Release(const PendingFree& free);
   void ReleaseOrCool(const PendingFree& free);
   void ReleaseLease(const PendingFree& free);
@@ -158,8 +153,9 @@ class Ledger : public std::enable_shared_from_this<Ledger> {
   const std::shared_ptr<Arena> arena_;
   uint64_t next_id_ = 0;
   uint64_t next_generation_ = 0;
-  // Past kBindingRingSize entries, a heap with the oldest binding on top.
-  absl::InlinedVector<PendingFree, 16> pending_;
+  // Never full. Past kBindingRingSize entries, a heap with the oldest binding
+  // on top.
+  Stack<PendingFree> pending_;
   // How many of them are in heap order.
   size_t heaped_ = 0;
   BufferTable<0> buffers_;
@@ -168,7 +164,8 @@ class Ledger : public std::enable_shared_from_this<Ledger> {
   const std::shared_ptr<Pool> pool_;
 };
 
-inline StorageId Ledger::Issue(const Allocation& allocation) {
+[[gnu::always_inline]] inline StorageId Ledger::Issue(
+    const Allocation& allocation) {
   const uint64_t id = next_id_++;
   if (ABSL_PREDICT_FALSE(next_id_ % kIdsPerBlock == 0)) ClaimIds();
   buffers_.Insert(id, allocation);
@@ -186,8 +183,8 @@ template <typename Guard>
   return true;
 }
 
-inline StorageResource Ledger::Bind(const StorageHandle& handle,
-                                    Allocation& allocation) {
+[[gnu::always_inline]] inline StorageResource Ledger::Bind(
+    const StorageHandle& handle, Allocation& allocation) {
   const uint64_t generation = next_generation_++;
   allocation.tag = static_cast<uint32_t>(generation << kFlagBits) |
                    (allocation.tag & (kLeased | kLent | kMaySleep)) | kResolved;
@@ -220,31 +217,33 @@ template <typename Guard>
   return true;
 }
 
-inline void Ledger::Defer(uint64_t id, const Allocation& allocation) {
-  // Field by field, as they were written: a wider read would have to wait until
-  // those writes have left the store buffer.
-  pending_.emplace_back(id, allocation.address, allocation.size,
-                        allocation.block, allocation.tag);
-  if (ABSL_PREDICT_FALSE(pending_.size() > kBindingRingSize)) {
-    ReleaseOldestPending();
-  }
+[[gnu::always_inline]] inline void Ledger::Defer(uint64_t id,
+                                                 const Allocation& allocation) {
+  PendingFree& free = pending_.Push();
+  free.id = id;
+  CopyFields(free.allocation, allocation);
+  if (ABSL_PREDICT_FALSE(pending_.full())) MakeRoomToDefer();
 }
 
 template <typename Guard, typename IsCapturing>
 [[gnu::always_inline]] inline bool Ledger::TryDealloc(
     StorageId id, IsCapturing is_capturing) {
-  Arena& arena = *arena_;
-  const Guard guard(arena.lock());
+  const Guard guard(arena_->lock());
   if (!guard.held()) return false;
   // Nearly every buffer has been resolved, so the question is asked first.
-  uint32_t unusual = kLeased;
-  const auto ask = [&] { unusual |= is_capturing() ? kResolved : 0; };
-  return buffers_.TakeIf(id.value, ask, [&](const Allocation& allocation) {
-    if (ABSL_PREDICT_FALSE((allocation.tag & unusual) != 0)) return false;
-    arena.Kill(allocation);
-    Defer(id.value, allocation);
-    return true;
-  });
+  const auto ask = [is_capturing] {
+    return is_capturing() ? kLeased | kResolved : kLeased;
+  };
+  const auto take =
+      [this, id](const Allocation& allocation, uint32_t unusual)
+          __attribute__((always_inline)) {
+            if (ABSL_PREDICT_FALSE((allocation.tag & unusual) != 0))
+              return false;
+            arena_->Kill(allocation);
+            Defer(id.value, allocation);
+            return true;
+          };
+  return buffers_.TakeIf(id.value, ask, take);
 }
 
 [[gnu::always_inline]] inline void Ledger::Release(const PendingFree& free) {
@@ -257,7 +256,7 @@ template <typename Guard, typename IsCapturing>
 
 [[gnu::always_inline]] inline void Ledger::ReleasePending() {
   for (const PendingFree& free : pending_) Release(free);
-  pending_.clear();
+  pending_.Clear();
   heaped_ = 0;
 }
 
@@ -283,7 +282,7 @@ template <typename Guard, typename IsCapturing>
   const BiasedLock::Guard guard(arena.lock());
   if (!guard.held()) return 0;
   for (const PendingFree& free : pending_) ReleaseOrCool(free);
-  pending_.clear();
+  pending_.Clear();
   heaped_ = 0;
   return arena.cooling().size();
 }

@@ -50,10 +50,14 @@ Parts FreePartsOutside(const Heap& heap, uint64_t min_size,
 
 Arena::Arena(std::shared_ptr<Stream> stream, Reach reach, uint64_t alignment,
              PeakTracker& peak)
-    : alignment_(alignment), clock_(std::move(stream), reach), peak_(peak) {}
+    : alignment_mask_(alignment - 1),
+      largest_small_(kSmallLimit - std::min(alignment, kSmallLimit)),
+      clock_(std::move(stream), reach),
+      peak_(peak) {}
 
 Allocation Arena::Admit(uint64_t address, uint64_t size, BlockId block) {
-  Count(address, size, PaddedSize(size));
+  usage_.other_padded.Add(PaddedSize(size));
+  Count(address, size);
   return {address, size, block};
 }
 
@@ -68,7 +72,8 @@ Allocation Arena::AdmitStitched(uint64_t address, uint64_t size,
 Allocation Arena::AdmitLent(uint64_t address, uint64_t size, Lender& lender) {
   lenders_.emplace(address, &lender);
   usage_.lent.Add(LentSize(size));
-  Count(address, size, LentSize(size));
+  usage_.other_padded.Add(LentSize(size));
+  Count(address, size);
   return {address, size, kNoBlock};
 }
 
@@ -81,7 +86,7 @@ void Arena::Resize(Allocation& allocation, uint64_t size) {
   const uint64_t before = std::exchange(allocation.size, size);
   // These differences wrap round for a shrink, and the sums wrap back.
   usage_.lent.Add(LentSize(size) - LentSize(before));
-  usage_.padded.Add(LentSize(size) - LentSize(before));
+  usage_.other_padded.Add(LentSize(size) - LentSize(before));
   usage_.requested.Add(size - before);
   usage_.live.Add(size - before);
   if (usage_.live.get() > usage_.ceiling.get()) peak_.Raise(usage_);

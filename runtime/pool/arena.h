@@ -52,15 +52,13 @@ class alignas(64) Arena {
   BiasedLock& lock() { return lock_; }
   StreamClock& clock() { return clock_; }
   const Usage& usage() const { return usage_; }
-  uint64_t alignment() const { return alignment_; }
+  uint64_t alignment() const { return alignment_mask_ + 1; }
 
   // Both need a size of at most Heap::kMaxBlockSize.
-  bool IsSmall(uint64_t size) const {
-    return RoundUp(size, alignment_) < kSmallLimit;
-  }
+  bool IsSmall(uint64_t size) const { return size - 1 < largest_small_; }
   uint64_t PaddedSize(uint64_t size) const {
-    const uint64_t aligned = RoundUp(size, alignment_);
-    return IsSmall(size) ? SmallHeap::ClassOf(aligned).size : aligned;
+    return IsSmall(size) ? small_.PaddedSize(LastByte(size))
+                         : LastByte(size) + 1;
   }
 
   // The hot path. False for size 0, and if only the pool can help.
@@ -77,7 +75,7 @@ class alignas(64) Arena {
   // Whether a call that uses the stream should now run Pool::Upkeep.
   bool NeedsUpkeep() const {
     return !loose_frees_.empty() ||
-           (clock_.logs_frees() && clock_.TickIsDue(usage_.padded.get()));
+           (clock_.logs_frees() && clock_.TickIsDue(usage_.padded()));
   }
 
   // The arena's user has the table of live buffers, and says here how to list
@@ -146,12 +144,13 @@ class alignas(64) Arena {
   uint64_t spare_bytes() {
     const uint64_t size = small_.heap().size() + large_.size();
     const uint64_t with_lent = size + usage_.lent.get();
-    return with_lent - std::min(with_lent, usage_.padded.get());
+    return with_lent - std::min(with_lent, usage_.padded());
   }
   // Whether small() has at least `bytes` that no buffer uses, beyond what it is
   // likely to need again as its buffers come and go.
   bool SmallHeapSpares(uint64_t bytes) {
-    return small_.heap().size() - small_bytes_ >= bytes + small_bytes_ / 3;
+    const uint64_t used = usage_.small_padded.get();
+    return small_.heap().size() - used >= bytes + used / 3;
   }
 
  private:
@@ -160,12 +159,16 @@ class alignas(64) Arena {
     std::shared_ptr<AliasUse> use;
   };
 
-  void Count(uint64_t address, uint64_t size, uint64_t padded);
+  // Of a buffer that is aligned at both ends. All ones for size 0.
+  uint64_t LastByte(uint64_t size) const {
+    return (size - 1) | alignment_mask_;
+  }
+  void Count(uint64_t address, uint64_t size);
   [[gnu::cold]] void TrackAllocation(uint64_t address, uint64_t size);
   [[gnu::cold]] void TrackFree(uint64_t address, uint64_t size);
   void Uncount(uint64_t size, uint64_t padded) {
     usage_.requested.Subtract(size);
-    usage_.padded.Subtract(padded);
+    usage_.other_padded.Subtract(padded);
   }
   void TrackChange(Range before, Range after);
   // Never 0, so that an arena with a lent buffer is never taken for empty.
@@ -175,16 +178,15 @@ class alignas(64) Arena {
   void FreeOutsideHeaps(uint64_t address, uint64_t size);
 
   BiasedLock lock_;
-  const uint64_t alignment_;
+  const uint64_t alignment_mask_;
+  const uint64_t largest_small_;
   Usage usage_;
   // Null while nothing is tracked.
   Tracker* tracker_ = nullptr;
-  // The part of usage_.padded that is in small_.
-  uint64_t small_bytes_ = 0;
   std::vector<Range> loose_frees_;
   StreamClock clock_;
-  SmallHeap small_;
   Heap large_;
+  SmallHeap small_{usage_.small_padded};
   absl::flat_hash_map<uint64_t, Stitch> stitches_;
   absl::flat_hash_map<uint64_t, Lender*> lenders_;
   PeakTracker& peak_;
@@ -193,11 +195,11 @@ class alignas(64) Arena {
   std::function<void(Visitor)> list_live_;
 };
 
-inline void Arena::Count(uint64_t address, uint64_t size, uint64_t padded) {
+[[gnu::always_inline]] inline void Arena::Count(uint64_t address,
+                                                uint64_t size) {
   const uint64_t live = usage_.live.get() + size;
   usage_.live.Set(live);
   usage_.requested.Add(size);
-  usage_.padded.Add(padded);
   usage_.allocations.Add(1);
   if (ABSL_PREDICT_FALSE(live > usage_.ceiling.get())) peak_.Raise(usage_);
   if (ABSL_PREDICT_FALSE(tracker_ != nullptr)) TrackAllocation(address, size);
@@ -205,42 +207,41 @@ inline void Arena::Count(uint64_t address, uint64_t size, uint64_t padded) {
 
 [[gnu::always_inline]] inline bool Arena::TryAllocate(uint64_t size,
                                                       Allocation& allocation) {
-  if (ABSL_PREDICT_FALSE(size - 1 >= Heap::kMaxBlockSize)) return false;
-  uint64_t padded = RoundUp(size, alignment_);
-  if (padded < kSmallLimit) {
-    const SmallHeap::SizeClass size_class = SmallHeap::ClassOf(padded);
-    const BlockId id = small_.Allocate(size_class);
-    if (ABSL_PREDICT_FALSE(id == kNoBlock)) return false;
-    padded = size_class.size;
-    small_bytes_ += padded;
-    allocation = {small_.heap().range(id).begin, size, id};
+  Cut cut;
+  if (IsSmall(size)) {
+    cut = small_.Allocate(small_.ClassOf(LastByte(size)));
+    if (ABSL_PREDICT_FALSE(cut.block == kNoBlock)) return false;
   } else {
-    const BlockId id = large_.Allocate(padded);
-    if (ABSL_PREDICT_FALSE(id == kNoBlock)) return false;
-    allocation = {large_.range(id).begin, size, id};
+    if (ABSL_PREDICT_FALSE(size - 1 >= Heap::kMaxBlockSize)) return false;
+    const uint64_t padded = LastByte(size) + 1;
+    cut = large_.AllocateCut(padded);
+    if (ABSL_PREDICT_FALSE(cut.block == kNoBlock)) return false;
+    usage_.other_padded.Add(padded);
   }
-  Count(allocation.address, size, padded);
+  allocation = {cut.address, size, cut.block};
+  Count(cut.address, size);
   return true;
 }
 
 [[gnu::always_inline]] inline void Arena::Free(const Allocation& allocation) {
-  if (ABSL_PREDICT_FALSE(allocation.block == kNoBlock)) {
-    FreeOutsideHeaps(allocation.address, allocation.size);
+  const uint64_t address = allocation.address;
+  const uint64_t size = allocation.size;
+  const BlockId block = allocation.block;
+  if (ABSL_PREDICT_FALSE(block == kNoBlock)) {
+    FreeOutsideHeaps(address, size);
     return;
   }
-  uint64_t padded = RoundUp(allocation.size, alignment_);
-  if (padded < kSmallLimit) {
-    const SmallHeap::SizeClass size_class = SmallHeap::ClassOf(padded);
+  usage_.requested.Subtract(size);
+  uint64_t padded = LastByte(size) + 1;
+  if (IsSmall(size)) {
+    SmallHeap::SizeClass& size_class = small_.ClassOf(padded - 1);
     padded = size_class.size;
-    small_bytes_ -= padded;
-    small_.Free(allocation.block, size_class);
+    small_.Free({address, block}, size_class);
   } else {
-    large_.Free(allocation.block);
+    usage_.other_padded.Subtract(padded);
+    large_.Free(block);
   }
-  Uncount(allocation.size, padded);
-  if (clock_.logs_frees()) {
-    clock_.LogFree({allocation.address, allocation.address + padded});
-  }
+  if (clock_.logs_frees()) clock_.LogFree({address, address + padded});
 }
 
 }  // namespace stowage

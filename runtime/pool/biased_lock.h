@@ -37,19 +37,24 @@ class BiasedLock {
   // either kind of guard may not take a second BiasedLock, in any way.
   class OwnerGuard {
    public:
-    explicit OwnerGuard(BiasedLock& lock) : thread_(current_thread_) {
+    [[gnu::always_inline]] explicit OwnerGuard(BiasedLock& lock)
+        : thread_(current_thread_) {
       thread_->inside.store(&lock, std::memory_order_release);
       // The membarrier in lock() makes a full fence of this when it matters.
       std::atomic_signal_fence(std::memory_order_seq_cst);
       held_ = lock.owner_.load(std::memory_order_acquire) == thread_;
     }
-    ~OwnerGuard() { Leave(); }
+    [[gnu::always_inline]] ~OwnerGuard() { Leave(); }
 
     OwnerGuard(const OwnerGuard&) = delete;
     OwnerGuard& operator=(const OwnerGuard&) = delete;
 
-    bool held() const { return ABSL_PREDICT_TRUE(held_); }
-    void Leave() { thread_->inside.store(nullptr, std::memory_order_release); }
+    [[gnu::always_inline]] bool held() const {
+      return ABSL_PREDICT_TRUE(held_);
+    }
+    [[gnu::always_inline]] void Leave() {
+      thread_->inside.store(nullptr, std::memory_order_release);
+    }
 
    private:
     ThreadRecord* const thread_;
@@ -59,17 +64,19 @@ class BiasedLock {
   // The way in for a thread that may become the owner.
   class Guard {
    public:
-    explicit Guard(BiasedLock& lock) : as_owner_(lock) {
+    [[gnu::always_inline]] explicit Guard(BiasedLock& lock) : as_owner_(lock) {
       if (as_owner_.held()) return;
       as_owner_.Leave();
       if (lock.LockAndClaim()) locked_ = &lock;
     }
-    ~Guard() {
+    [[gnu::always_inline]] ~Guard() {
       if (locked_ != nullptr) locked_->unlock();
     }
 
     // False only in a forked child, which must then touch nothing.
-    bool held() const { return as_owner_.held() || locked_ != nullptr; }
+    [[gnu::always_inline]] bool held() const {
+      return as_owner_.held() || locked_ != nullptr;
+    }
 
    private:
     OwnerGuard as_owner_;

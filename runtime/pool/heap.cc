@@ -8,7 +8,107 @@ Heap::Heap() : blocks_(1) {
   filled_bins_[kLastBin / 64] = uint64_t{1} << (kLastBin % 64);
 }
 
-BlockId Heap::AppendRecord() {
+[[gnu::always_inline]] inline void Heap::Bin(BlockId id) {
+  Block& block = blocks_[id];
+  const uint32_t bin = BinOf(block.size);
+  block.previous_free = kFirstInBin + bin;
+  block.next_free = bins_[bin];
+  blocks_[block.next_free].previous_free = id;
+  bins_[bin] = id;
+  filled_bins_[bin / 64] |= uint64_t{1} << (bin % 64);
+}
+
+[[gnu::always_inline]] inline void Heap::UnbinFirst(uint32_t bin,
+                                                    BlockId next) {
+  blocks_[next].previous_free = kFirstInBin + bin;
+  bins_[bin] = next;
+  filled_bins_[bin / 64] ^= static_cast<uint64_t>(next == kNoBlock)
+                            << (bin % 64);
+}
+
+[[gnu::always_inline]] inline void Heap::Unbin(BlockId id) {
+  const uint32_t previous = blocks_[id].previous_free;
+  const BlockId next = blocks_[id].next_free;
+  if (previous < kFirstInBin) {
+    blocks_[next].previous_free = previous;
+    blocks_[previous].next_free = next;
+  } else {
+    UnbinFirst(previous - kFirstInBin, next);
+  }
+}
+
+inline BlockId Heap::NewRecord() {
+  const BlockId id = spare_records_;
+  if (ABSL_PREDICT_FALSE(id == kNoBlock)) return AppendRecord();
+  spare_records_ = blocks_[id].next_free;
+  return id;
+}
+
+inline void Heap::DeleteRecord(BlockId id) {
+  blocks_[id].next_free = spare_records_;
+  spare_records_ = id;
+}
+
+inline void Heap::Link(BlockId below, BlockId above) {
+  blocks_[below].above = above;
+  blocks_[above].below = below;
+}
+
+[[gnu::always_inline]] inline BlockId Heap::SplitFront(BlockId id,
+                                                       uint64_t size) {
+  const BlockId front = NewRecord();
+  Block& rest = blocks_[id];
+  blocks_[front] = {rest.address, size, rest.below, id};
+  blocks_[rest.below].above = front;
+  rest.below = front;
+  rest.address += size;
+  rest.size -= size;
+  return front;
+}
+
+[[gnu::always_inline]] inline uint32_t Heap::BinThatFits(uint64_t size) const {
+  const uint32_t bin = BinOf(size);
+  return NextFilledBin(bin + (blocks_[bins_[bin]].size < size ? 1 : 0));
+}
+
+BlockId Heap::Find(uint64_t size) const { return bins_[BinThatFits(size)]; }
+
+Cut Heap::AllocateCut(uint64_t size) {
+  const uint32_t bin = BinThatFits(size);
+  const BlockId id = bins_[bin];
+  if (ABSL_PREDICT_FALSE(id == kNoBlock)) return {};
+  Block& block = blocks_[id];
+  const uint64_t address = block.address;
+  if (block.size == size) {
+    UnbinFirst(bin, block.next_free);
+    block.previous_free = kUsed;
+    return {address, id};
+  }
+  UnbinFirst(bin, block.next_free);
+  const BlockId front = SplitFront(id, size);
+  Bin(id);
+  return {address, front};
+}
+
+void Heap::Free(BlockId id) {
+  Block& block = blocks_[id];
+  if (const BlockId above = block.above; IsFree(above)) {
+    Unbin(above);
+    block.size += blocks_[above].size;
+    Link(id, blocks_[above].above);
+    DeleteRecord(above);
+  }
+  if (const BlockId below = block.below; IsFree(below)) {
+    Unbin(below);
+    block.address = blocks_[below].address;
+    block.size += blocks_[below].size;
+    Link(blocks_[below].below, id);
+    DeleteRecord(below);
+  }
+  Bin(id);
+}
+
+[[gnu::noinline]] BlockId Heap::AppendRecord() {
   blocks_.emplace_back();
   return static_cast<BlockId>(blocks_.size() - 1);
 }

@@ -19,6 +19,12 @@ namespace stowage {
 using BlockId = uint32_t;
 inline constexpr BlockId kNoBlock = 0;
 
+// A used block, and where it starts.
+struct Cut {
+  uint64_t address = 0;
+  BlockId block = kNoBlock;
+};
+
 // Sizes fall into bins: one for each multiple of kMinAlignment up to 16 KiB,
 // then 32 for each doubling.
 inline constexpr int kBinsPerDoublingLog2 = 5;
@@ -44,7 +50,8 @@ class Heap {
 
   // kNoBlock if the size's own bin does not start with a block that fits and no
   // larger bin has one. `size` is a multiple of kMinAlignment, and not 0.
-  BlockId Allocate(uint64_t size);
+  BlockId Allocate(uint64_t size) { return AllocateCut(size).block; }
+  Cut AllocateCut(uint64_t size);
   void Free(BlockId id);
 
   // The free block that Allocate would cut from.
@@ -65,9 +72,6 @@ class Heap {
   Range range(BlockId id) const {
     return {blocks_[id].address, blocks_[id].address + blocks_[id].size};
   }
-
-  // A word that the holder of a used block may use to chain blocks.
-  BlockId& link(BlockId id) { return blocks_[id].next_free; }
 
   // Calls visit(id, range) for each free block of `min_size` or more, roughly
   // from small to large. `visit` must not change the heap.
@@ -103,8 +107,11 @@ class Heap {
   bool IsFree(BlockId id) const { return blocks_[id].previous_free != kUsed; }
   // The first bin from `bin` on that has a block, or kLastBin.
   uint32_t NextFilledBin(uint32_t bin) const;
+  uint32_t BinThatFits(uint64_t size) const;
   void Bin(BlockId id);
   void Unbin(BlockId id);
+  // Takes out the bin's first block, which is before `next`.
+  void UnbinFirst(uint32_t bin, BlockId next);
   // Cuts the first `size` bytes off an unbinned block, as a new used block.
   BlockId SplitFront(BlockId id, uint64_t size);
   BlockId NewRecord();
@@ -130,96 +137,6 @@ class Heap {
     bits = *++word;
   }
   return bin + std::countr_zero(bits);
-}
-
-[[gnu::always_inline]] inline void Heap::Bin(BlockId id) {
-  Block& block = blocks_[id];
-  const uint32_t bin = BinOf(block.size);
-  block.previous_free = kFirstInBin + bin;
-  block.next_free = bins_[bin];
-  blocks_[block.next_free].previous_free = id;
-  bins_[bin] = id;
-  filled_bins_[bin / 64] |= uint64_t{1} << (bin % 64);
-}
-
-[[gnu::always_inline]] inline void Heap::Unbin(BlockId id) {
-  const uint32_t previous = blocks_[id].previous_free;
-  const BlockId next = blocks_[id].next_free;
-  blocks_[next].previous_free = previous;
-  if (previous < kFirstInBin) {
-    blocks_[previous].next_free = next;
-    return;
-  }
-  const uint32_t bin = previous - kFirstInBin;
-  bins_[bin] = next;
-  filled_bins_[bin / 64] ^= static_cast<uint64_t>(next == kNoBlock)
-                            << (bin % 64);
-}
-
-inline BlockId Heap::NewRecord() {
-  const BlockId id = spare_records_;
-  if (ABSL_PREDICT_FALSE(id == kNoBlock)) return AppendRecord();
-  spare_records_ = blocks_[id].next_free;
-  return id;
-}
-
-inline void Heap::DeleteRecord(BlockId id) {
-  blocks_[id].next_free = spare_records_;
-  spare_records_ = id;
-}
-
-inline void Heap::Link(BlockId below, BlockId above) {
-  blocks_[below].above = above;
-  blocks_[above].below = below;
-}
-
-[[gnu::always_inline]] inline BlockId Heap::SplitFront(BlockId id,
-                                                       uint64_t size) {
-  const BlockId front = NewRecord();
-  Block& rest = blocks_[id];
-  blocks_[front] = {rest.address, size, rest.below, id};
-  blocks_[rest.below].above = front;
-  rest.below = front;
-  rest.address += size;
-  rest.size -= size;
-  return front;
-}
-
-[[gnu::always_inline]] inline BlockId Heap::Find(uint64_t size) const {
-  const uint32_t bin = BinOf(size);
-  const BlockId id = bins_[bin];
-  return blocks_[id].size >= size ? id : bins_[NextFilledBin(bin + 1)];
-}
-
-inline BlockId Heap::Allocate(uint64_t size) {
-  const BlockId id = Find(size);
-  if (ABSL_PREDICT_FALSE(id == kNoBlock)) return kNoBlock;
-  Unbin(id);
-  if (blocks_[id].size == size) {
-    blocks_[id].previous_free = kUsed;
-    return id;
-  }
-  const BlockId front = SplitFront(id, size);
-  Bin(id);
-  return front;
-}
-
-inline void Heap::Free(BlockId id) {
-  Block& block = blocks_[id];
-  if (const BlockId above = block.above; IsFree(above)) {
-    Unbin(above);
-    block.size += blocks_[above].size;
-    Link(id, blocks_[above].above);
-    DeleteRecord(above);
-  }
-  if (const BlockId below = block.below; IsFree(below)) {
-    Unbin(below);
-    block.address = blocks_[below].address;
-    block.size += blocks_[below].size;
-    Link(blocks_[below].below, id);
-    DeleteRecord(below);
-  }
-  Bin(id);
 }
 
 template <typename Visit>

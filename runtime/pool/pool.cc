@@ -292,8 +292,7 @@ Statistics Pool::ReadStatistics() {
     const uint64_t requested = std::max(live, usage.requested.get());
     statistics.live_bytes += live;
     statistics.pending_bytes += requested - live;
-    statistics.padding_bytes +=
-        std::max(requested, usage.padded.get()) - requested;
+    statistics.padding_bytes += std::max(requested, usage.padded()) - requested;
     statistics.allocations += usage.allocations.get();
   }
   statistics.peak_live_bytes = std::max(peak_.peak(), statistics.live_bytes);

@@ -54,7 +54,7 @@ bool Pool::IsBusy(Member& member) {
   Arena& arena = *member.arena;
   const uint64_t allocations = arena.usage().allocations.get();
   if (std::exchange(member.seen_allocations, allocations) != allocations &&
-      arena.spare_bytes() < arena.usage().padded.get() &&
+      arena.spare_bytes() < arena.usage().padded() &&
       (arena.lock().IsOwnedByAnotherThread() ||
        allocations < member.spared_until)) {
     return true;
@@ -185,7 +185,7 @@ void Pool::EmptyClosedArenas() {
   std::erase_if(members_, [this](Member& member) {
     Arena& arena = *member.arena;
     if (!member.closed) return false;
-    const uint64_t padded = arena.usage().padded.get();
+    const uint64_t padded = arena.usage().padded();
     if (member.emptied_at == padded || member.gate.Unpassed()) return false;
     const std::lock_guard lock(arena.lock());
     arena.clock().TickWith(PassedEvent());
@@ -223,7 +223,7 @@ bool Pool::Harvest(const Arena* caller, const Arena* donor, Effort effort) {
       settled = true;
       continue;
     }
-    clock.NoteWanted(arena.usage().padded.get(), least_tail());
+    clock.NoteWanted(arena.usage().padded(), least_tail());
     const bool ticked = MayTick(arena, caller, effort) && clock.Tick().ok();
     if (!ticked && !clock.logs_frees()) continue;
     settled |= clock.last_fence() == nullptr;

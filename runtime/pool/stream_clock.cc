@@ -31,6 +31,14 @@ FencePtr StreamClock::NextFence() {
   return next_fence_;
 }
 
+void StreamClock::LogNewFree(Range range) {
+  // Field by field: a wider read of `range` would wait for the store buffer.
+  Range& logged = unfenced_.emplace_back();
+  logged.begin = range.begin;
+  logged.end = range.end;
+  CountUnfenced(range.size());
+}
+
 absl::Status StreamClock::Tick() {
   if (stream_ == nullptr) {
     return MakeError(ErrorKind::kCapturing, "the stream is being captured");

@@ -60,9 +60,7 @@ class StreamClock {
   bool logs_frees() const { return logs_frees_; }
   void StopLoggingFrees() { logs_frees_ = false; }
   void LogFree(Range range) {
-    if (!unfenced_.empty() && unfenced_.back() == range) return;
-    unfenced_.push_back(range);
-    CountUnfenced(range.size());
+    if (unfenced_.empty() || unfenced_.back() != range) LogNewFree(range);
   }
   void CountUnfenced(uint64_t bytes) { unfenced_bytes_ += bytes; }
   // The frees since the last tick, in no order. They may overlap.
@@ -96,6 +94,8 @@ class StreamClock {
   static constexpr uint64_t kRestTicks = 64;
   static constexpr uint64_t kQuickDoubling = 64;
   static constexpr uint64_t kSlowDoubling = 512;
+
+  void LogNewFree(Range range);
 
   bool logs_frees_;
   const Reach reach_;

@@ -29,8 +29,11 @@ struct Usage {
   Counter ceiling;
   // Live and pending buffers, without and with their padding.
   Counter requested;
-  Counter padded;
-  // The part of `padded` that lenders have.
+  uint64_t padded() const { return small_padded.get() + other_padded.get(); }
+  // The blocks of the small heap, and all the rest.
+  Counter small_padded;
+  Counter other_padded;
+  // The part of that rest which lenders have.
   Counter lent;
   Counter allocations;
 };
