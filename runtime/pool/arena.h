@@ -55,7 +55,11 @@ class alignas(64) Arena {
   uint64_t alignment() const { return alignment_mask_ + 1; }
 
   // Both need a size of at most Heap::kMaxBlockSize.
-  bool IsSmall(uint64_t size) const { return size - 1 < largest_small_; }
+  bool IsSmall(uint64_t size) const {
+    // For a caller's constant size, this leaves only one path to compile.
+    if (__builtin_constant_p(size) && size - 1 >= kSmallLimit) return false;
+    return size - 1 < largest_small_;
+  }
   uint64_t PaddedSize(uint64_t size) const {
     return IsSmall(size) ? small_.PaddedSize(LastByte(size))
                          : LastByte(size) + 1;

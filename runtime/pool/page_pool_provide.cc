@@ -74,7 +74,10 @@ Pool::Provided PagePool::ProvideSmallCheaply(const Request& request) {
     const Range spare = settled_.range(id).AlignedTo(arena.alignment());
     if (spare.size() >= padded &&
         (IsForSmallBlocks(spare) || spare.size() < kGranule)) {
-      heap.Add(settled_.Remove(settled_.Carve(id, spare.Front(step))));
+      // Doubling, so that a heap that was harvested is soon whole again.
+      const Range taken =
+          spare.Front(std::max(step, RoundDown(heap.size(), kGranule)));
+      heap.Add(settled_.Remove(settled_.Carve(id, taken)));
       return TryArena(arena, request.size);
     }
   }
