@@ -17,13 +17,15 @@ CudaEvent::CudaEvent(std::shared_ptr<EventCache> cache, CUevent handle)
 
 CudaEvent::~CudaEvent() { cache_->GiveBack(handle_); }
 
-bool CudaEvent::Passed() {
-  if (passed_) return true;
+CUresult CudaEvent::Query() const {
   const Driver& driver = cache_->context_.driver();
   const RelaxedCaptureMode relaxed(driver);
-  if (relaxed.status().ok() && driver.EventQuery(handle_) == CUDA_SUCCESS) {
-    passed_ = true;
-  }
+  return relaxed.status().ok() ? driver.EventQuery(handle_)
+                               : CUDA_ERROR_NOT_READY;
+}
+
+bool CudaEvent::Passed() {
+  if (!passed_ && Query() == CUDA_SUCCESS) passed_ = true;
   return passed_;
 }
 

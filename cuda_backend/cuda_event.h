@@ -27,8 +27,12 @@ class CudaEvent final : public Event {
 
   CUevent handle() const { return handle_; }
   bool Passed() override;
+  // Whether it was recorded in a capture, which must have ended.
+  bool WasCaptured() const { return Query() == CUDA_ERROR_INVALID_VALUE; }
 
  private:
+  CUresult Query() const;
+
   const std::shared_ptr<EventCache> cache_;
   const CUevent handle_;
   std::atomic<bool> passed_{false};

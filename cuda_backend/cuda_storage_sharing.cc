@@ -31,17 +31,6 @@ absl::StatusOr<std::shared_ptr<SharedBuffer>> Share(Ledger& owner,
   return std::static_pointer_cast<SharedBuffer>(std::move(lease));
 }
 
-// The capture that another storage's stream is in. The lock keeps that storage,
-// and so its stream, alive.
-absl::StatusOr<std::shared_ptr<GraphMemory>> CaptureOf(
-    const Ledger& ledger, CaptureRegistry& captures) {
-  const std::lock_guard lock(ledger.arena()->lock());
-  const auto* stream =
-      static_cast<const CudaStream*>(ledger.arena()->clock().stream().get());
-  if (stream == nullptr) return nullptr;
-  return captures.Observe(*stream);
-}
-
 absl::Status CheckAwake(StorageId id, const Lease& lease) {
   if (lease.allocation().block != kNoBlock) return absl::OkStatus();
   const BiasedLock::Guard guard(lease.arena()->lock());
@@ -106,7 +95,7 @@ absl::StatusOr<UniqueBuffer> CudaStorage::Own(const StorageHandle& handle) {
       [ledger = ledger_, device = device_, buffer, id = handle.id] {
         if (InForkedChild()) return;
         // A capture in progress may have used the buffer's address.
-        const auto graph = CaptureOf(*ledger, *device->captures_);
+        const auto graph = device->captures_->ObserveStreamOf(*ledger->arena());
         if (graph.ok() && *graph != nullptr) (*graph)->Hold(buffer);
         ledger->Discard(id);
       });
@@ -214,7 +203,8 @@ absl::Status CudaStorage::DeallocWithCare(StorageId id) {
   if (owner == ledger_) {
     STOWAGE_ASSIGN_OR_RETURN(graph, ObserveCapture());
   } else if (const auto home = CudaDevice::Of(*owner->pool())) {
-    STOWAGE_ASSIGN_OR_RETURN(graph, CaptureOf(*owner, *home->captures_));
+    STOWAGE_ASSIGN_OR_RETURN(graph,
+                             home->captures_->ObserveStreamOf(*owner->arena()));
   }
   if (graph == nullptr) return owner->Dealloc(id);
   STOWAGE_ASSIGN_OR_RETURN(auto buffer,

@@ -5,6 +5,14 @@
 #include "stowage/runtime/pool/mapping.h"
 
 namespace stowage {
+namespace {
+
+absl::Status CapturingError() {
+  return MakeError(ErrorKind::kCapturing,
+                   "the stream that last used the memory is being captured");
+}
+
+}  // namespace
 
 absl::StatusOr<const Context*> ContextOfStream(const Context& likely,
                                                CUstream stream) {
@@ -108,13 +116,14 @@ absl::StatusOr<std::shared_ptr<Event>> CudaStream::Record() {
     }
     STOWAGE_ASSIGN_OR_RETURN(const bool capturing, IsCapturing(stream));
     if (!capturing) return absl::OkStatus();
-    return MakeError(ErrorKind::kCapturing,
-                     "the stream that last used the memory is being captured");
+    return CapturingError();
   };
   STOWAGE_RETURN_IF_ERROR(check());
   STOWAGE_ASSIGN_OR_RETURN(std::shared_ptr<CudaEvent> event, RecordOn(stream));
   // The stream's own thread may have begun a capture, or exited, in between.
   STOWAGE_RETURN_IF_ERROR(check());
+  // Or begun and ended one, whose event would never pass.
+  if (event->WasCaptured()) return CapturingError();
   return event;
 }
 

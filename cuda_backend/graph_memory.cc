@@ -147,6 +147,16 @@ absl::StatusOr<std::shared_ptr<GraphMemory>> CaptureRegistry::Observe(
   return Join(stream.context(), capture);
 }
 
+absl::StatusOr<std::shared_ptr<GraphMemory>> CaptureRegistry::ObserveStreamOf(
+    Arena& arena) {
+  // The lock keeps the arena's storage, and so its stream, alive.
+  const std::lock_guard lock(arena.lock());
+  const auto* stream =
+      static_cast<const CudaStream*>(arena.clock().stream().get());
+  if (stream == nullptr) return nullptr;
+  return Observe(*stream);
+}
+
 absl::StatusOr<std::shared_ptr<GraphMemory>> CaptureRegistry::Join(
     const Context& context, const Capture& capture) {
   const std::lock_guard lock(mutex_);

@@ -82,6 +82,8 @@ class CaptureRegistry {
   // the memory's life to the graph's.
   absl::StatusOr<std::shared_ptr<GraphMemory>> Observe(
       const CudaStream& stream);
+  // The same for an arena's stream, on any thread. Null once that is gone.
+  absl::StatusOr<std::shared_ptr<GraphMemory>> ObserveStreamOf(Arena& arena);
   // The same for a capture that is known to be active.
   absl::StatusOr<std::shared_ptr<GraphMemory>> Join(const Context& context,
                                                     const Capture& capture);

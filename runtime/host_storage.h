@@ -23,9 +23,9 @@ class HostStorage : public Storage {
   uint64_t alignment() const final;
   absl::StatusOr<StorageHandle> Alloc(uint64_t size) override;
   absl::StatusOr<StorageResource> Get(const StorageHandle& handle) final;
-  absl::Status Dealloc(StorageId id) final;
+  absl::Status Dealloc(StorageId id) override;
   absl::Status Flush() override;
-  absl::StatusOr<UniqueBuffer> AllocBuffer(uint64_t size) final;
+  absl::StatusOr<UniqueBuffer> AllocBuffer(uint64_t size) override;
 
  protected:
   // A ledger for work that is done by the time it frees.

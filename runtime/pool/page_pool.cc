@@ -33,7 +33,7 @@ PagePool::~PagePool() {
   DropBroker();
   if (inherited()) return;
   // A device that cannot be drained has failed, and runs no more work.
-  if (Held() > 0) Insist([&] { return source_->Drain(); }).IgnoreError();
+  if (Budgeted() > 0) Insist([&] { return source_->Drain(); }).IgnoreError();
   annexes_.clear();
   aliases_.ReleaseAll();
   pages_.ReleaseAll();
