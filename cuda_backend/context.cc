@@ -9,6 +9,7 @@
 #include "absl/strings/str_cat.h"
 #include "stowage/cuda_backend/driver.h"
 #include "stowage/runtime/error.h"
+#include "stowage/runtime/pool/mapping.h"
 
 namespace stowage {
 namespace {
@@ -106,6 +107,30 @@ RelaxedCaptureMode::RelaxedCaptureMode(const Driver& driver)
 
 RelaxedCaptureMode::~RelaxedCaptureMode() {
   if (status_.ok()) driver_.ThreadExchangeStreamCaptureMode(&callers_mode_);
+}
+
+absl::Status RunOnOwnStream(
+    const Context& context,
+    const std::function<absl::Status(CUstream)>& queue) {
+  const ScopedContext current(context);
+  STOWAGE_RETURN_IF_ERROR(current.status());
+  const Driver& driver = context.driver();
+  const RelaxedCaptureMode relaxed(driver);
+  STOWAGE_RETURN_IF_ERROR(relaxed.status());
+  CUstream stream = nullptr;
+  STOWAGE_RETURN_IF_ERROR(
+      CudaStatus(driver, driver.StreamCreate(&stream, CU_STREAM_NON_BLOCKING),
+                 "cuStreamCreate"));
+  absl::Status status = queue(stream);
+  // After a failure the caller may unmap what the work touches.
+  status.Update(Insist([&] {
+    return CudaStatus(driver, driver.StreamSynchronize(stream),
+                      "cuStreamSynchronize");
+  }));
+  Insist([&] {
+    return CudaStatus(driver, driver.StreamDestroy(stream), "cuStreamDestroy");
+  }).IgnoreError();
+  return status;
 }
 
 }  // namespace stowage

@@ -5,6 +5,8 @@
 
 #include <cuda.h>
 
+#include <functional>
+
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "stowage/cuda_backend/driver.h"
@@ -80,6 +82,11 @@ class RelaxedCaptureMode {
   CUstreamCaptureMode callers_mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
   absl::Status status_;
 };
+
+// Has `queue` put work on a new stream, with the context current, and waits for
+// that work alone. Thread-safe, and harms no capture.
+absl::Status RunOnOwnStream(const Context& context,
+                            const std::function<absl::Status(CUstream)>& queue);
 
 }  // namespace stowage
 

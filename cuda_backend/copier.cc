@@ -26,7 +26,29 @@ bool HasStream(const Buffer& buffer) {
          lease->arena()->clock().reach() != Reach::kNever;
 }
 
+// The driver reads pageable memory before its call returns, but memory that
+// somebody has pinned only when the stream gets there.
+bool IsPageable(const Driver& driver, const Region& region) {
+  CUpointer_attribute question = CU_POINTER_ATTRIBUTE_MEMORY_TYPE;
+  unsigned int type = 0;
+  void* answer = &type;
+  return driver.PointerGetAttributes(1, &question, &answer, region.address) ==
+             CUDA_SUCCESS &&
+         type == 0;
+}
+
 }  // namespace
+
+absl::Status WaitForStorageOf(const Buffer& buffer) {
+  if (!HasStream(buffer)) return absl::OkStatus();
+  STOWAGE_ASSIGN_OR_RETURN(const Context* context,
+                           Context::Get(buffer.kind().device));
+  return RunOnOwnStream(*context, [&](CUstream handle) {
+    CudaStream stream(*context, handle);
+    return OrderBehind({buffer.traits().lease->arena(), nullptr}, stream,
+                       nullptr);
+  });
+}
 
 absl::StatusOr<std::unique_ptr<Copier>> Copier::Create(int device,
                                                        CUstream stream) {
@@ -120,8 +142,10 @@ absl::Status Copier::Transfer(const Buffer& to, const Buffer& from,
   }
   STOWAGE_RETURN_IF_ERROR(
       QueueCopy(*stream_, to.region(), from.region(), rows));
-  // The driver does not wait if somebody has pinned that memory.
-  return !up && other == Type::kSystem ? Synchronize() : absl::OkStatus();
+  const bool may_return =
+      other != Type::kSystem ||
+      (up && IsPageable(stream_->context().driver(), from.region()));
+  return may_return ? absl::OkStatus() : Synchronize();
 }
 
 bool Copier::IsOnThisStream(Lease& lease) const {

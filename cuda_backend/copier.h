@@ -74,6 +74,11 @@ class Copier {
   bool busy_ = false;
 };
 
+// Blocks until the work so far on the stream of the buffer's storage, if it has
+// one, is done: for users that know no streams, such as a network card. Fails
+// with kCapturing while that stream is being captured. Thread-safe.
+absl::Status WaitForStorageOf(const Buffer& buffer);
+
 }  // namespace stowage
 
 #endif  // STOWAGE_CUDA_BACKEND_COPIER_H_

@@ -18,23 +18,11 @@ absl::StatusOr<DeviceMemory> QueryDeviceMemory(int device) {
 }
 
 absl::Status ZeroNow(const Context& context, uint64_t address, uint64_t size) {
-  const ScopedContext current(context);
-  STOWAGE_RETURN_IF_ERROR(current.status());
   const Driver& driver = context.driver();
-  const RelaxedCaptureMode relaxed(driver);
-  STOWAGE_RETURN_IF_ERROR(relaxed.status());
-  CUstream stream = nullptr;
-  STOWAGE_RETURN_IF_ERROR(
-      CudaStatus(driver, driver.StreamCreate(&stream, CU_STREAM_NON_BLOCKING),
-                 "cuStreamCreate"));
-  absl::Status status =
-      CudaStatus(driver, driver.MemsetD8Async(address, 0, size, stream),
-                 "cuMemsetD8Async");
-  status.Update(CudaStatus(driver, driver.StreamSynchronize(stream),
-                           "cuStreamSynchronize"));
-  status.Update(
-      CudaStatus(driver, driver.StreamDestroy(stream), "cuStreamDestroy"));
-  return status;
+  return RunOnOwnStream(context, [&](CUstream stream) {
+    return CudaStatus(driver, driver.MemsetD8Async(address, 0, size, stream),
+                      "cuMemsetD8Async");
+  });
 }
 
 }  // namespace stowage

@@ -25,15 +25,12 @@
   X(GetErrorString, 6000)                        \
   X(DeviceGet, 2000)                             \
   X(DeviceGetCount, 2000)                        \
-  X(DeviceGetName, 2000)                         \
   X(DeviceGetUuid, 11040)                        \
   X(DeviceGetAttribute, 2000)                    \
   X(DeviceTotalMem, 3020)                        \
   X(DeviceCanAccessPeer, 4000)                   \
   X(DevicePrimaryCtxRetain, 7000)                \
-  X(DevicePrimaryCtxRelease, 11000)              \
   X(CtxGetCurrent, 4000)                         \
-  X(CtxSetCurrent, 4000)                         \
   X(CtxPushCurrent, 4000)                        \
   X(CtxPopCurrent, 4000)                         \
   X(CtxGetDevice, 2000)                          \
@@ -64,12 +61,13 @@
   X(MemFreeHost, 2000)                           \
   X(MemHostRegister, 6050)                       \
   X(MemHostUnregister, 4000)                     \
+  X(PointerGetAttributes, 7000)                  \
   X(Memcpy2DAsync, 3020)                         \
   X(MemcpyHtoDAsync, 3020)                       \
   X(MemcpyDtoHAsync, 3020)                       \
   X(MemcpyDtoDAsync, 3020)                       \
+  X(MemcpyPeerAsync, 4000)                       \
   X(MemsetD8Async, 3020)                         \
-  X(MemsetD32Async, 3020)                        \
   X(StreamCreate, 2000)                          \
   X(StreamDestroy, 4000)                         \
   X(StreamSynchronize, 2000)                     \
@@ -89,7 +87,6 @@
   X(EventQuery, 2000)                            \
   X(EventSynchronize, 2000)                      \
   X(UserObjectCreate, 11030)                     \
-  X(UserObjectRetain, 11030)                     \
   X(UserObjectRelease, 11030)                    \
   X(GraphRetainUserObject, 11030)                \
   X(GraphInstantiateWithFlags, 11040)            \
@@ -99,8 +96,7 @@
   X(ModuleLoadData, 2000)                        \
   X(ModuleUnload, 2000)                          \
   X(ModuleGetFunction, 2000)                     \
-  X(LaunchKernel, 4000)                          \
-  X(LaunchHostFunc, 10000)
+  X(LaunchKernel, 4000)
 
 namespace stowage {
 

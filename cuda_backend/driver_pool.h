@@ -20,7 +20,9 @@ namespace stowage {
 // The fallback for devices without virtual memory management: every buffer is
 // an allocation of its own from a stream-ordered pool of the driver's, so that
 // compute-sanitizer also sees each buffer's bounds. The limit applies to the
-// bytes handed out; the driver decides how much it holds for them.
+// bytes handed out. The driver holds more for them, in steps of 32 MiB;
+// whenever that grows past the limit, the steps that nothing uses are given
+// back.
 class DriverPool final : public Pool {
  public:
   static absl::StatusOr<std::shared_ptr<DriverPool>> Create(
@@ -54,6 +56,7 @@ class DriverPool final : public Pool {
   absl::StatusOr<uint64_t> Take(uint64_t size, uint64_t alignment,
                                 CUstream stream);
   absl::Status GiveBack(Range range, CUstream stream);
+  void KeepToLimit();
   // The driver trims only memory whose free the host has seen finish, by an
   // event or a stream. So a trim needs an event behind each stream's frees.
   void MarkFrees(Arena& arena);
@@ -69,6 +72,8 @@ class DriverPool final : public Pool {
   CUstream own_stream_ = nullptr;
   std::atomic<uint64_t> handed_out_{0};
   std::atomic<uint64_t> calls_{0};
+  // At the last allocation under a limit. Guarded by the pool's mutex.
+  uint64_t last_held_ = 0;
 
   std::mutex marks_mutex_;
   // By the key of the stream.

@@ -6,6 +6,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_cat.h"
 #include "stowage/cuda_backend/cuda_stream.h"
+#include "stowage/cuda_backend/graph_memory.h"
 #include "stowage/cuda_backend/pinned_pages.h"
 #include "stowage/runtime/error.h"
 #include "stowage/runtime/ledger.h"
@@ -46,6 +47,25 @@ bool IsIdle(const CudaStream& stream) {
          driver.StreamQuery(stream.handle()) == CUDA_SUCCESS;
 }
 
+// If the ledger's stream is being captured, the graph keeps the buffer's
+// memory.
+absl::Status HoldIfCaptured(Ledger& ledger, CaptureRegistry& captures,
+                            StorageId id) {
+  if (InForkedChild()) return absl::OkStatus();
+  STOWAGE_ASSIGN_OR_RETURN(const auto graph,
+                           captures.ObserveStreamOf(*ledger.arena()));
+  if (graph == nullptr) return absl::OkStatus();
+  STOWAGE_ASSIGN_OR_RETURN(
+      auto lease, ledger.Share({id}, Ledger::Purpose::kHoldLive,
+                               [&](const Allocation& allocation) {
+                                 return std::make_shared<Lease>(ledger.pool(),
+                                                                ledger.arena(),
+                                                                allocation, 0);
+                               }));
+  graph->Hold(std::move(lease));
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<PinnedStorage>> PinnedStorage::Create(
@@ -83,13 +103,56 @@ absl::StatusOr<std::unique_ptr<PinnedStorage>> PinnedStorage::OnPool(
 
 PinnedStorage::PinnedStorage(std::shared_ptr<Ledger> ledger,
                              std::shared_ptr<CudaStream> stream)
-    : HostStorage(std::move(ledger)), stream_(std::move(stream)) {}
+    : HostStorage(std::move(ledger)),
+      stream_(std::move(stream)),
+      can_be_captured_(!IsLegacyStream(stream_->handle())),
+      captures_(std::make_shared<CaptureRegistry>(this->ledger().pool())) {}
+
+PinnedStorage::~PinnedStorage() {
+  if (InForkedChild() ||
+      !stream_->CurrentCapture().value_or(Capture()).active())
+    return;
+  for (const StorageId id : ledger().LiveIds()) {
+    HoldIfCaptured(ledger(), *captures_, id).IgnoreError();
+  }
+}
 
 absl::StatusOr<StorageHandle> PinnedStorage::Alloc(uint64_t size) {
   StorageId id;
   if (ledger().TryAlloc(size, id)) return StorageHandle{id, 0, size};
   if (size > 0) CatchUp();
   return HostStorage::Alloc(size);
+}
+
+// A buffer that was never resolved is in no graph, and asks the driver nothing.
+absl::Status PinnedStorage::Dealloc(StorageId id) {
+  if (ledger().TryDealloc(id, [this] { return can_be_captured_; }))
+    return absl::OkStatus();
+  return DeallocResolved(id);
+}
+
+[[gnu::noinline]] absl::Status PinnedStorage::DeallocResolved(StorageId id) {
+  CUstream handle = stream_->handle();
+  if (can_be_captured_ && !InForkedChild() &&
+      (IsDefaultStream(handle) ||
+       MayBeCapturing(stream_->context().driver(), handle))) {
+    STOWAGE_RETURN_IF_ERROR(HoldIfCaptured(ledger(), *captures_, id));
+  }
+  return HostStorage::Dealloc(id);
+}
+
+absl::StatusOr<UniqueBuffer> PinnedStorage::AllocBuffer(uint64_t size) {
+  STOWAGE_ASSIGN_OR_RETURN(UniqueBuffer plain, HostStorage::AllocBuffer(size));
+  if (!can_be_captured_) return plain;
+  const Region region = plain.region();
+  const StorageHandle handle = plain.handle();
+  const BufferTraits traits = plain.traits();
+  return UniqueBuffer(
+      region, handle, traits,
+      [ledger = ledger().shared_from_this(), captures = captures_,
+       plain = std::move(plain)] {
+        HoldIfCaptured(*ledger, *captures, plain.handle().id).IgnoreError();
+      });
 }
 
 absl::Status PinnedStorage::Flush() {

@@ -13,15 +13,17 @@
 
 namespace stowage {
 
+class CaptureRegistry;
 class CudaStream;
 
 // Page-locked host memory for the work on one stream: huge pages on the GPU's
-// NUMA node, with the same address on the CPU and on every GPU.
+// NUMA node. A kernel can use the CPU's address wherever the device has
+// CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM.
 //
 // The CPU may write a new buffer at once, so a freed one is not used again,
 // even by this storage, until the work launched on the stream before its Flush
-// has finished. Graphs do not own pinned memory: keep a buffer for as long as a
-// graph that uses it. No call needs a current context.
+// has finished. One that was resolved, and is freed while the stream is being
+// captured, is kept for as long as the graph. No call needs a current context.
 class PinnedStorage final : public HostStorage {
  public:
   // On the device's process-wide pinned pool. `stream` must outlive the
@@ -36,9 +38,13 @@ class PinnedStorage final : public HostStorage {
   absl::StatusOr<std::unique_ptr<PinnedStorage>> CreateSibling(
       CUstream stream) const;
 
+  ~PinnedStorage() override;
+
   absl::StatusOr<StorageHandle> Alloc(uint64_t size) override;
+  absl::Status Dealloc(StorageId id) override;
   absl::Status Flush() override;
   Region RegionOf(const StorageResource& resource) const override;
+  absl::StatusOr<UniqueBuffer> AllocBuffer(uint64_t size) override;
 
  private:
   static absl::StatusOr<std::unique_ptr<PinnedStorage>> OnPool(
@@ -49,12 +55,16 @@ class PinnedStorage final : public HostStorage {
                 std::shared_ptr<CudaStream> stream);
 
   void CatchUp();
+  absl::Status DeallocResolved(StorageId id);
 
   const std::shared_ptr<CudaStream> stream_;
+  const bool can_be_captured_;
+  const std::shared_ptr<CaptureRegistry> captures_;
 };
 
-// Pinned memory that bypasses the CPU's caches: for the CPU to write and the
-// GPU to read, since the CPU reads it very slowly. Only the driver can make it,
+// Pinned memory that bypasses the CPU's caches: for the CPU to write and then
+// copy to the GPU, since the CPU reads it very slowly. A kernel would need
+// cuMemHostGetDevicePointer's address. Only the driver can make it,
 // so it is not pooled, and freeing it waits for the device.
 absl::StatusOr<Buffer> AllocWriteCombined(int device, uint64_t size);
 

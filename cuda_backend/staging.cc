@@ -18,6 +18,15 @@ using Type = StorageKind::Type;
 
 constexpr uint64_t kSlotSize = 2 * kMiB;
 
+// Only the driver's peer copy reaches pooled memory on a device that has not
+// granted access.
+bool NeedsPeerCopy(const CudaStream& stream, const Region& to,
+                   const Region& from) {
+  const StorageKind here = StorageKind::Device(stream.context().device());
+  return to.kind.type == from.kind.type &&
+         (to.kind != here || from.kind != here);
+}
+
 absl::Status QueueRow(const CudaStream& stream, const Region& to,
                       const Region& from, uint64_t size) {
   const Driver& driver = stream.context().driver();
@@ -32,6 +41,17 @@ absl::Status QueueRow(const CudaStream& stream, const Region& to,
                       driver.MemcpyDtoHAsync(to.as<void>(), from.address, size,
                                              stream.handle()),
                       "cuMemcpyDtoHAsync");
+  }
+  if (NeedsPeerCopy(stream, to, from)) {
+    STOWAGE_ASSIGN_OR_RETURN(const Context* target,
+                             Context::Get(to.kind.device));
+    STOWAGE_ASSIGN_OR_RETURN(const Context* source,
+                             Context::Get(from.kind.device));
+    return CudaStatus(
+        driver,
+        driver.MemcpyPeerAsync(to.address, target->handle(), from.address,
+                               source->handle(), size, stream.handle()),
+        "cuMemcpyPeerAsync");
   }
   return CudaStatus(
       driver,
@@ -67,7 +87,7 @@ Buffer PlaceFor(const Piece& piece, const Buffer& slot) {
 absl::Status QueueCopy(const CudaStream& stream, const Region& to,
                        const Region& from, const Rows& rows) {
   constexpr uint64_t kMaxPitch = std::numeric_limits<int32_t>::max();
-  if (rows.height == 1 ||
+  if (rows.height == 1 || NeedsPeerCopy(stream, to, from) ||
       std::max(rows.to_pitch, rows.from_pitch) > kMaxPitch) {
     for (uint64_t row = 0; row < rows.height; ++row) {
       STOWAGE_RETURN_IF_ERROR(

@@ -3,6 +3,7 @@
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "stowage/cuda_backend/context.h"
+#include "stowage/cuda_backend/share/signal_line.h"
 #include "stowage/cuda_backend/share/ticket_format.h"
 #include "stowage/runtime/error.h"
 
@@ -29,6 +30,14 @@ absl::StatusOr<ShareTicket> ReceiveTicket(int socket, Timeout timeout) {
       ReceiveMessage(socket, sizeof(TicketHeader), Deadline(timeout)));
   STOWAGE_RETURN_IF_ERROR(TicketHeader::Of(ticket).status());
   return ticket;
+}
+
+absl::Status AwaitTicket(const ShareTicket& ticket, Timeout timeout) {
+  STOWAGE_RETURN_IF_ERROR(TicketHeader::Of(ticket).status());
+  STOWAGE_ASSIGN_OR_RETURN(
+      const auto line, SignalLine::Join(ticket.descriptors[kTicketBoard].get(),
+                                        ticket.descriptors[kTicketBell].get()));
+  return line->Take(Deadline(timeout));
 }
 
 absl::StatusOr<int> DeviceOfTicket(const ShareTicket& ticket) {

@@ -27,6 +27,11 @@ absl::StatusOr<ShareTicket> ReceiveTicket(int socket,
 // kInvalidArgument if it does not see that GPU. Makes no context.
 absl::StatusOr<int> DeviceOfTicket(const ShareTicket& ticket);
 
+// Waits as an import would, but leaves the ticket unused. For a caller that
+// should not hold a storage meanwhile.
+absl::Status AwaitTicket(const ShareTicket& ticket,
+                         Timeout timeout = kNoTimeout);
+
 }  // namespace stowage
 
 #endif  // STOWAGE_CUDA_BACKEND_SHARE_SHARE_TICKET_H_

@@ -6,6 +6,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "stowage/cuda_backend/context.h"
+#include "stowage/cuda_backend/copier.h"
 #include "stowage/runtime/error.h"
 
 namespace stowage {
@@ -14,14 +15,22 @@ namespace {
 using Kind = StorageKind::Type;
 using Handle = std::unique_ptr<void, int (*)(void*)>;
 
-// UCX finds out what device memory is through the thread's context.
-absl::Status EnterContextOf(const Region& region,
-                            std::optional<ScopedContext>& scope) {
-  if (region.kind.type != Kind::kDevice) return absl::OkStatus();
-  STOWAGE_ASSIGN_OR_RETURN(const Context* context,
-                           Context::Get(region.kind.device));
-  return scope.emplace(*context).status();
-}
+// What UCX's own driver calls need: it finds out what device memory is through
+// the thread's context, and its queries would ruin a capture.
+class UcxScope {
+ public:
+  absl::Status Enter(const Region& region) {
+    if (region.kind.type != Kind::kDevice) return absl::OkStatus();
+    STOWAGE_ASSIGN_OR_RETURN(const Context* context,
+                             Context::Get(region.kind.device));
+    STOWAGE_RETURN_IF_ERROR(current_.emplace(*context).status());
+    return relaxed_.emplace(context->driver()).status();
+  }
+
+ private:
+  std::optional<ScopedContext> current_;
+  std::optional<RelaxedCaptureMode> relaxed_;
+};
 
 absl::StatusOr<Handle> TransferList(const NixlLibrary& nixl,
                                     const Region& region) {
@@ -54,8 +63,8 @@ class NixlAgent::Entry final : public Registration {
     const NixlLibrary& nixl = agent->nixl_;
     const NixlDescriptor descriptor = NixlDescriptor::Of(region);
     const std::string doing = absl::StrCat("registering ", region.ToString());
-    std::optional<ScopedContext> scope;
-    STOWAGE_RETURN_IF_ERROR(EnterContextOf(region, scope));
+    UcxScope scope;
+    STOWAGE_RETURN_IF_ERROR(scope.Enter(region));
     void* list = nullptr;
     STOWAGE_RETURN_IF_ERROR(NixlStatus(
         nixl.create_reg_dlist(static_cast<int>(descriptor.type), &list),
@@ -67,12 +76,14 @@ class NixlAgent::Entry final : public Registration {
         doing));
     STOWAGE_RETURN_IF_ERROR(
         NixlStatus(nixl.register_mem(agent->handle_, list, nullptr), doing));
-    return std::make_unique<Entry>(std::move(agent), std::move(owned));
+    return std::make_unique<Entry>(std::move(agent), region, std::move(owned));
   }
 
-  Entry(std::shared_ptr<NixlAgent> agent, Handle list)
-      : agent_(std::move(agent)), list_(std::move(list)) {}
+  Entry(std::shared_ptr<NixlAgent> agent, const Region& region, Handle list)
+      : agent_(std::move(agent)), region_(region), list_(std::move(list)) {}
   ~Entry() override {
+    UcxScope scope;
+    scope.Enter(region_).IgnoreError();
     agent_->nixl_.deregister_mem(agent_->handle_, list_.get(), nullptr);
   }
 
@@ -80,13 +91,14 @@ class NixlAgent::Entry final : public Registration {
 
  private:
   const std::shared_ptr<NixlAgent> agent_;
+  const Region region_;
   const Handle list_;
 };
 
 absl::StatusOr<std::shared_ptr<NixlAgent>> NixlAgent::Create(
-    const std::string& name, const std::string& library) {
+    const std::string& name, const std::string& library, Ordering ordering) {
   STOWAGE_ASSIGN_OR_RETURN(const NixlLibrary nixl, NixlLibrary::Open(library));
-  std::shared_ptr<NixlAgent> agent(new NixlAgent(nixl, name));
+  std::shared_ptr<NixlAgent> agent(new NixlAgent(nixl, name, ordering));
   // Without RDMA, the progress thread is what serves a peer's reads and writes.
   const NixlLibrary::AgentConfig config{
       .has_progress_thread = true,
@@ -102,7 +114,8 @@ absl::StatusOr<std::shared_ptr<NixlAgent>> NixlAgent::Create(
 }
 
 NixlAgent::~NixlAgent() {
-  if (handle_ != nullptr) nixl_.destroy_agent(handle_);
+  // A forked child would wait for threads that it does not have.
+  if (handle_ != nullptr && !process_.inherited()) nixl_.destroy_agent(handle_);
 }
 
 absl::Status NixlAgent::AddBackend(const char* plugin) {
@@ -122,6 +135,9 @@ absl::Status NixlAgent::AddBackend(const char* plugin) {
 }
 
 absl::StatusOr<NixlDescriptor> NixlAgent::Register(const Buffer& buffer) {
+  if (ordering_ == Ordering::kBehindStreams) {
+    STOWAGE_RETURN_IF_ERROR(WaitForStorageOf(buffer));
+  }
   const std::string key = absl::StrCat("nixl/", name_);
   const std::lock_guard lock(registering_);
   const auto* entry = dynamic_cast<Entry*>(buffer.FindRegistration(key));
@@ -154,6 +170,12 @@ absl::StatusOr<std::string> NixlAgent::AddPeer(const std::string& metadata) {
 }
 
 absl::Status NixlAgent::RemovePeer(const std::string& peer) {
+  const std::lock_guard lock(busy_peers_mutex_);
+  if (busy_peers_.contains(peer)) {
+    return MakeError(ErrorKind::kInvalidArgument,
+                     absl::StrCat("a transfer with \"", peer,
+                                  "\" is under way: wait for it first"));
+  }
   return NixlStatus(nixl_.invalidate_remote_md(handle_, peer.c_str()),
                     absl::StrCat("removing the peer \"", peer, "\""));
 }
@@ -188,37 +210,57 @@ NixlAgent::Started NixlAgent::Start(int operation, std::vector<Buffer> ends,
     return MakeError(ErrorKind::kInvalidArgument,
                      absl::StrCat("the sizes differ in ", doing));
   }
-  for (const Buffer& end : ends)
+  for (const Buffer& end : ends) {
     STOWAGE_RETURN_IF_ERROR(Register(end).status());
+  }
   std::unique_ptr<NixlTransfer> transfer(
-      new NixlTransfer(shared_from_this(), std::move(ends)));
-  if (local.size == 0) return transfer;
+      new NixlTransfer(shared_from_this(), std::move(ends), peer));
+  if (local.size == 0) {
+    transfer->SetState(NixlLibrary::kDone);
+    return transfer;
+  }
 
-  std::optional<ScopedContext> scope;
-  STOWAGE_RETURN_IF_ERROR(EnterContextOf(local, scope));
+  UcxScope scope;
+  STOWAGE_RETURN_IF_ERROR(scope.Enter(local));
   STOWAGE_ASSIGN_OR_RETURN(const Handle here, TransferList(nixl_, local));
   STOWAGE_ASSIGN_OR_RETURN(const Handle there, TransferList(nixl_, remote));
   STOWAGE_RETURN_IF_ERROR(NixlStatus(
       nixl_.create_xfer_req(handle_, operation, here.get(), there.get(),
                             peer.c_str(), &transfer->request_, nullptr),
       doing));
-  transfer->state_ = nixl_.post_xfer_req(handle_, transfer->request_, nullptr);
+  transfer->SetState(nixl_.post_xfer_req(handle_, transfer->request_, nullptr));
   STOWAGE_RETURN_IF_ERROR(NixlStatus(transfer->state_, doing));
   return transfer;
 }
 
+NixlTransfer::NixlTransfer(std::shared_ptr<NixlAgent> agent,
+                           std::vector<Buffer> ends, std::string peer)
+    : agent_(std::move(agent)), ends_(std::move(ends)), peer_(std::move(peer)) {
+  const std::lock_guard lock(agent_->busy_peers_mutex_);
+  agent_->busy_peers_.insert(peer_);
+}
+
+void NixlTransfer::SetState(int state) {
+  if (state_ != NixlLibrary::kInProgress || state == state_) return;
+  state_ = state;
+  const std::lock_guard lock(agent_->busy_peers_mutex_);
+  agent_->busy_peers_.erase(agent_->busy_peers_.find(peer_));
+}
+
 NixlTransfer::~NixlTransfer() {
+  if (agent_->process_.inherited()) return;
+  if (request_ != nullptr) Wait().IgnoreError();
+  SetState(NixlLibrary::kDone);
   if (request_ == nullptr) return;
-  Wait().IgnoreError();
   agent_->nixl_.release_xfer_req(agent_->handle_, request_);
   agent_->nixl_.destroy_xfer_req(request_);
 }
 
 absl::StatusOr<bool> NixlTransfer::IsDone() {
   if (state_ == NixlLibrary::kInProgress) {
-    std::optional<ScopedContext> scope;
-    STOWAGE_RETURN_IF_ERROR(EnterContextOf(ends_.front().region(), scope));
-    state_ = agent_->nixl_.get_xfer_status(agent_->handle_, request_);
+    UcxScope scope;
+    STOWAGE_RETURN_IF_ERROR(scope.Enter(ends_.front().region()));
+    SetState(agent_->nixl_.get_xfer_status(agent_->handle_, request_));
   }
   STOWAGE_RETURN_IF_ERROR(NixlStatus(state_, "transferring"));
   return state_ != NixlLibrary::kInProgress;

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <memory>
 #include <mutex>
+#include <set>
 #include <string>
 #include <utility>
 #include <vector>
@@ -14,6 +15,7 @@
 #include "absl/status/statusor.h"
 #include "stowage/integrations/nixl/nixl_library.h"
 #include "stowage/runtime/buffer/buffer.h"
+#include "stowage/runtime/pool/fork.h"
 
 namespace stowage {
 
@@ -52,28 +54,42 @@ class NixlTransfer {
  private:
   friend class NixlAgent;
 
-  NixlTransfer(std::shared_ptr<NixlAgent> agent, std::vector<Buffer> ends)
-      : agent_(std::move(agent)), ends_(std::move(ends)) {}
+  NixlTransfer(std::shared_ptr<NixlAgent> agent, std::vector<Buffer> ends,
+               std::string peer);
+
+  // Takes NIXL's latest word on the request.
+  void SetState(int state);
 
   const std::shared_ptr<NixlAgent> agent_;
   const std::vector<Buffer> ends_;
+  const std::string peer_;
   void* request_ = nullptr;
-  int state_ = 0;
+  int state_ = NixlLibrary::kInProgress;
 };
 
 // One party to transfers: over UCX with peers, and over POSIX I/O with files.
 // It lives as long as any buffer that it has registered. Thread-safe.
 //
-// NIXL knows nothing of streams. Let a buffer's stream finish before a transfer
-// or a peer touches it, and keep the buffer for as long as a peer may.
+// A peer that has the metadata can read and write every registered buffer, at
+// any time: tell it when, and keep a buffer for as long as it may.
 class NixlAgent : public std::enable_shared_from_this<NixlAgent> {
  public:
   using Started = absl::StatusOr<std::unique_ptr<NixlTransfer>>;
 
+  // NIXL knows nothing of streams, and even a new buffer's memory may still be
+  // in use by its stream's earlier work.
+  enum class Ordering {
+    // Register and each transfer first wait for the buffer's storage's stream.
+    kBehindStreams,
+    // They do not, so a transfer can overlap that stream's later work.
+    kByCaller,
+  };
+
   // `name` is unique among the peers. `library` is the path of the wheel's
   // libnixl_capi.so; without it this fails with kUnavailable.
   static absl::StatusOr<std::shared_ptr<NixlAgent>> Create(
-      const std::string& name, const std::string& library);
+      const std::string& name, const std::string& library,
+      Ordering ordering = Ordering::kBehindStreams);
   ~NixlAgent();
 
   // Registers the whole that `buffer` was cut from, as "nixl/<name>", unless it
@@ -85,6 +101,8 @@ class NixlAgent : public std::enable_shared_from_this<NixlAgent> {
   absl::StatusOr<std::string> Metadata();
   // Returns the peer's name.
   absl::StatusOr<std::string> AddPeer(const std::string& metadata);
+  // Fails with kInvalidArgument until its transfers are seen done: NIXL would
+  // report them as failed, and go on moving their bytes.
   absl::Status RemovePeer(const std::string& peer);
 
   // These register their buffers. The two ends have the same size.
@@ -98,8 +116,8 @@ class NixlAgent : public std::enable_shared_from_this<NixlAgent> {
   friend class NixlTransfer;
   class Entry;
 
-  NixlAgent(const NixlLibrary& nixl, std::string name)
-      : nixl_(nixl), name_(std::move(name)) {}
+  NixlAgent(const NixlLibrary& nixl, std::string name, Ordering ordering)
+      : nixl_(nixl), name_(std::move(name)), ordering_(ordering) {}
 
   absl::Status AddBackend(const char* plugin);
   // The first of `ends` is the local one.
@@ -108,9 +126,14 @@ class NixlAgent : public std::enable_shared_from_this<NixlAgent> {
 
   const NixlLibrary nixl_;
   const std::string name_;
+  const Ordering ordering_;
+  const ProcessMark process_;
   void* handle_ = nullptr;
   // Makes looking for a registration and adding it one step.
   std::mutex registering_;
+  std::mutex busy_peers_mutex_;
+  // Once for each transfer that is under way.
+  std::multiset<std::string> busy_peers_;
 };
 
 }  // namespace stowage

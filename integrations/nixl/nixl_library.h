@@ -53,6 +53,7 @@ struct NixlLibrary {
     bool captures_telemetry;
   };
 
+  static constexpr int kDone = 0;
   static constexpr int kInProgress = 1;
   static constexpr int kStrictThreadSync = 1;
   static constexpr int kRead = 0;

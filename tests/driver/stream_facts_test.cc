@@ -1,9 +1,9 @@
 // What the library assumes of streams, events and contexts. Run on a GPU, these
 // keep the fake honest.
 
-#include <atomic>
 #include <chrono>
 #include <cstdint>
+#include <future>
 #include <optional>
 #include <set>
 #include <thread>
@@ -113,19 +113,29 @@ TEST_F(StreamFacts, WithNoContextOnlyCallsOnAnExplicitStreamWork) {
   EXPECT_EQ(context, RawContext(0));
 }
 
-TEST_F(StreamFacts, AHostFunctionRunsInStreamOrder) {
-  const TestStream stream;
-  const OnDevice on_device(0);
-  std::atomic<bool> ran = false;
-  Gate gate(stream);
-  ASSERT_CUDA(RawDriver().LaunchHostFunc(
-      stream.handle,
-      [](void* flag) { *static_cast<std::atomic<bool>*>(flag) = true; }, &ran));
-  EXPECT_TRUE(IsBusy(stream));
-  EXPECT_FALSE(ran);
-  gate.Open();
-  Synchronize(stream);
-  EXPECT_TRUE(ran);
+void StoreResult(CUstream /*stream*/, CUresult result, void* promise) {
+  static_cast<std::promise<CUresult>*>(promise)->set_value(result);
+}
+
+TEST_F(StreamFacts, ACallbackRunsInStreamOrderAndUnpromptedEvenAfterAFault) {
+  ExpectPassesInNewProcess([] {
+    const TestStream stream;
+    std::promise<CUresult> before;
+    std::promise<CUresult> after;
+    std::future<CUresult> first = before.get_future();
+    Gate gate(stream);
+    ASSERT_CUDA(
+        RawDriver().StreamAddCallback(stream.handle, StoreResult, &before, 0));
+    Trap(stream);
+    ASSERT_CUDA(
+        RawDriver().StreamAddCallback(stream.handle, StoreResult, &after, 0));
+    EXPECT_EQ(first.wait_for(std::chrono::milliseconds(10)),
+              std::future_status::timeout);
+    gate.Open();
+    EXPECT_EQ(first.get(), CUDA_SUCCESS);
+    EXPECT_NE(after.get_future().get(), CUDA_SUCCESS);
+    RawDriver().StreamSynchronize(stream.handle);
+  });
 }
 
 TEST_F(StreamFacts, AKernelsFaultIsReportedByLaterCalls) {

@@ -38,7 +38,7 @@ const char* Objection(const Region& region, const Attempt& attempt,
     return "was unmapped or freed, and used anew, while the work was in flight";
   }
   if (!region.usable) return "is not allocated at that point in stream order";
-  if (((region.pool ? region.pool->access : region.access) & devices) == 0) {
+  if (!region.IsOpenTo(devices)) {
     return "the device has no access to";
   }
   return nullptr;
@@ -52,6 +52,10 @@ Allocation::Allocation(Card* card, uint64_t size) : card(card), size(size) {
 
 Allocation::~Allocation() {
   if (card != nullptr) card->used -= size;
+}
+
+bool Region::IsOpenTo(DeviceMask devices) const {
+  return ((pool ? pool->access : access) & devices) != 0;
 }
 
 bool MemoryPool::Take(uint64_t size) {
@@ -144,6 +148,14 @@ bool AddressSpace::IsPinned(const void* pointer, uint64_t size) const {
   return found != regions_.end() &&
          found->second.kind == Region::Kind::kPinned &&
          AddressOf(pointer) - found->first + size <= found->second.size;
+}
+
+bool AddressSpace::IsClosedTo(int device, CUdeviceptr address) const {
+  const auto found = AtOrBefore(regions_, address);
+  return found != regions_.end() &&
+         address - found->first < found->second.size &&
+         found->second.kind != Region::Kind::kPlain &&
+         !found->second.IsOpenTo(MaskOf(device));
 }
 
 void AddressSpace::Write(const Attempt& attempt, DeviceMask devices,

@@ -63,6 +63,8 @@ struct Region {
   bool usable = true;
   bool free_queued = false;
   std::shared_ptr<MemoryPool> pool;  // Its access overrides `access`.
+
+  bool IsOpenTo(DeviceMask devices) const;
 };
 
 // A stream-ordered pool. It holds whole pages of its card and reuses a freed
@@ -114,6 +116,9 @@ class AddressSpace {
   Region* Find(CUdeviceptr address);
   // Whether `size` bytes from `pointer` lie in one pinned region.
   bool IsPinned(const void* pointer, uint64_t size = 1) const;
+  // Whether `address` is mapped or pooled memory that `device` has no access
+  // to.
+  bool IsClosedTo(int device, CUdeviceptr address) const;
 
   std::map<CUdeviceptr, Region>& regions() { return regions_; }
 

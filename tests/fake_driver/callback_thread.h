@@ -1,4 +1,4 @@
-// The driver's own thread, which runs host functions and the destructors of
+// The driver's own thread, which runs stream callbacks and the destructors of
 // user objects.
 
 #ifndef STOWAGE_TESTS_FAKE_DRIVER_CALLBACK_THREAD_H_

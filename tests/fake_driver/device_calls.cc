@@ -93,11 +93,6 @@ CUresult calls::DeviceGetCount(int* count) {
   return CUDA_SUCCESS;
 }
 
-CUresult calls::DeviceGetName(char* name, int capacity, CUdevice device) {
-  absl::SNPrintF(name, capacity, "Fake GPU %d", device);
-  return CheckDevice(device);
-}
-
 CUresult calls::DeviceGetUuid(CUuuid* uuid, CUdevice device) {
   absl::SNPrintF(uuid->bytes, sizeof(uuid->bytes), "fake device %03d", device);
   return CheckDevice(device);
@@ -139,21 +134,12 @@ CUresult calls::DevicePrimaryCtxRetain(CUcontext* context, CUdevice device) {
   return CUDA_SUCCESS;
 }
 
-CUresult calls::DevicePrimaryCtxRelease(CUdevice device) {
-  return CheckDevice(device);
-}
-
 CUresult calls::CtxGetCurrent(CUcontext* context) {
   const ThreadState& thread = ThisThread();
   *context = thread.context_count == 0
                  ? nullptr
                  : thread.contexts[thread.context_count - 1];
   return CUDA_SUCCESS;
-}
-
-CUresult calls::CtxSetCurrent(CUcontext context) {
-  CtxPopCurrent(nullptr);
-  return context == nullptr ? CUDA_SUCCESS : CtxPushCurrent(context);
 }
 
 CUresult calls::CtxPushCurrent(CUcontext context) {

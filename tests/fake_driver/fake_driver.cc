@@ -38,8 +38,9 @@ CUresult Enter(Arguments... arguments) {
   // The mutex may have been held at the fork.
   if (InForkedChild()) return CUDA_ERROR_NOT_INITIALIZED;
   if (CallbackThread::IsCurrent()) {
-    return Misuse(CUDA_ERROR_NOT_PERMITTED,
-                  "a host function or a user object's destructor called CUDA");
+    return Misuse(
+        CUDA_ERROR_NOT_PERMITTED,
+        "a stream callback or a user object's destructor called CUDA");
   }
   const std::lock_guard lock(state().mutex);
   if (kNeeds != Needs::kNothing) {

@@ -62,13 +62,6 @@ CUresult calls::UserObjectCreate(CUuserObject* handle, void* data,
   return CUDA_SUCCESS;
 }
 
-CUresult calls::UserObjectRetain(CUuserObject handle, unsigned int count) {
-  const std::shared_ptr<UserObject> object = state().user_objects.Find(handle);
-  if (object == nullptr) return CUDA_ERROR_INVALID_VALUE;
-  object->callers_references += count;
-  return CUDA_SUCCESS;
-}
-
 CUresult calls::UserObjectRelease(CUuserObject handle, unsigned int count) {
   const std::shared_ptr<UserObject> object = state().user_objects.Find(handle);
   if (object == nullptr) return CUDA_ERROR_INVALID_VALUE;

@@ -209,6 +209,23 @@ CUresult calls::MemHostRegister(void* pointer, size_t size,
   return CUDA_SUCCESS;
 }
 
+// NOLINTNEXTLINE(readability-non-const-parameter): the driver's own signature.
+CUresult calls::PointerGetAttributes(unsigned int count,
+                                     CUpointer_attribute* attributes,
+                                     void** values, CUdeviceptr address) {
+  if (count != 1 || attributes[0] != CU_POINTER_ATTRIBUTE_MEMORY_TYPE) {
+    return Misuse(CUDA_ERROR_NOT_SUPPORTED,
+                  "the fake knows only a pointer's memory type");
+  }
+  unsigned int type = 0;
+  if (!state().memory.IsVacant(address, 1)) {
+    type = state().memory.IsPinned(HostPointer(address)) ? CU_MEMORYTYPE_HOST
+                                                         : CU_MEMORYTYPE_DEVICE;
+  }
+  *static_cast<unsigned int*>(values[0]) = type;
+  return CUDA_SUCCESS;
+}
+
 CUresult calls::MemHostUnregister(void* pointer) {
   uint64_t size = 0;
   return WaitAndRemove(AddressOf(pointer), Region::Kind::kPinned, size);

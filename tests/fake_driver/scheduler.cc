@@ -80,6 +80,23 @@ void Scheduler::WaitFor(Point point) {
   }
 }
 
+void Scheduler::RunInBackground(Point point) {
+  background_.push_back(std::move(point));
+  if (background_.size() == 1)
+    std::thread([this] { RunBackgroundWork(); }).detach();
+}
+
+void Scheduler::RunBackgroundWork() {
+  while (true) {
+    std::this_thread::sleep_for(kPollInterval);
+    const std::lock_guard lock(mutex_);
+    std::erase_if(background_, [this](const Point& point) {
+      return Advance(*point.queue, point.count, {});
+    });
+    if (background_.empty()) return;
+  }
+}
+
 std::vector<Point> Scheduler::UnfinishedWork(std::optional<int> device) {
   ForgetIdleQueues();
   std::vector<Point> ends;

@@ -60,7 +60,7 @@ struct Queue {
 // The point after everything now in `queue`.
 Point EndOf(const std::shared_ptr<Queue>& queue);
 
-// There is no worker thread: work runs inside driver calls, so a seed and a
+// But for RunInBackground, work runs inside driver calls, so a seed and a
 // single-threaded test give the same order every time. Callers hold `mutex`.
 class Scheduler {
  public:
@@ -82,15 +82,19 @@ class Scheduler {
   // long as that work is held up.
   void WaitFor(Point point);
 
+  // Has a thread keep trying the work before `point`, until that has passed.
+  void RunInBackground(Point point);
+
   // The ends of all unfinished queues, or of one device's, in random order.
   std::vector<Point> UnfinishedWork(std::optional<int> device = std::nullopt);
 
-  // After a kernel's fault, queued work is dropped instead of run.
+  // After a kernel's fault, queued work is dropped unless it survives one.
   void Fault() { faulted_ = true; }
   bool faulted() const { return faulted_; }
 
  private:
   bool Advance(Queue& queue, uint64_t count, Attempt attempt);
+  void RunBackgroundWork();
   uint64_t DrawSloth();
   void ForgetIdleQueues();
 
@@ -99,6 +103,7 @@ class Scheduler {
   uint64_t clock_ = 0;
   bool faulted_ = false;
   std::vector<std::shared_ptr<Queue>> busy_;  // Includes all that have work.
+  std::vector<Point> background_;  // A thread runs while there are any.
 };
 
 }  // namespace stowage::fake

@@ -1,5 +1,6 @@
 // Streams and events.
 
+#include <atomic>
 #include <memory>
 
 #include "stowage/tests/fake_driver/capture.h"
@@ -84,6 +85,30 @@ CUresult calls::StreamWaitEvent(CUstream stream_handle, CUevent event_handle,
     return WaitInCapture(stream, event_handle, *event, flags);
   }
   return Submit(stream, nullptr, event->point);
+}
+
+CUresult calls::StreamAddCallback(CUstream handle, CUstreamCallback callback,
+                                  void* data, unsigned int flags) {
+  if (flags != 0) return CUDA_ERROR_INVALID_VALUE;
+  std::shared_ptr<Stream> stream;
+  STOWAGE_FAKE_TRY(FindStream(handle, stream));
+  if (stream->capture) {
+    return Ruin(*stream->capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+  }
+  const auto returned = std::make_shared<std::atomic<bool>>(false);
+  const Work work = [=](const Attempt& attempt) {
+    if (attempt.earlier == 0) {
+      state().callback_thread.Post([=, result = StickyError()] {
+        callback(handle, result, data);
+        *returned = true;
+      });
+    }
+    return returned->load();
+  };
+  STOWAGE_FAKE_TRY(Submit(stream, work, {}, /*survives_fault=*/true));
+  // Whoever waits for a callback may make no driver call meanwhile.
+  state().scheduler.RunInBackground(EndOf(stream->queue));
+  return CUDA_SUCCESS;
 }
 
 // NOLINTNEXTLINE(google-runtime-int): the driver's own signature.

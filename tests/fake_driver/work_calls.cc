@@ -1,10 +1,8 @@
-// Kernels, host functions, copies and memsets.
+// Kernels, copies and memsets.
 
-#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
-#include <functional>
 #include <memory>
 #include <mutex>
 #include <string>
@@ -16,7 +14,6 @@
 namespace stowage::fake {
 namespace {
 
-// Unlike a kernel, a copy needs no peer access.
 CUresult QueueCopy(CUdeviceptr to, CUdeviceptr from, uint64_t size,
                    CUstream stream) {
   return Submit(stream, [=](const Attempt& attempt) {
@@ -33,26 +30,25 @@ CUresult QueueWrite(CUdeviceptr to, uint64_t size, const Bytes& bytes,
   });
 }
 
+// A copy reaches plain memory on any device, but other kinds only where its
+// stream's device has been given access.
+CUresult QueueDeviceCopy(CUdeviceptr to, CUdeviceptr from, uint64_t size,
+                         CUstream handle) {
+  std::shared_ptr<Stream> stream;
+  STOWAGE_FAKE_TRY(FindStream(handle, stream));
+  if (state().memory.IsClosedTo(stream->device(), to) ||
+      state().memory.IsClosedTo(stream->device(), from)) {
+    return CUDA_ERROR_INVALID_VALUE;
+  }
+  return QueueCopy(to, from, size, handle);
+}
+
 // A copy that starts in pinned memory must end in the same registration.
 CUresult CheckHostEnd(const void* start, uint64_t size) {
   const AddressSpace& memory = state().memory;
   return memory.IsPinned(start) && !memory.IsPinned(start, size)
              ? CUDA_ERROR_INVALID_VALUE
              : CUDA_SUCCESS;
-}
-
-// Work that holds up its stream until `callback` has returned.
-Work OnCallbackThread(const std::function<void(CUresult)>& callback) {
-  const auto returned = std::make_shared<std::atomic<bool>>(false);
-  return [=](const Attempt& attempt) {
-    if (attempt.earlier == 0) {
-      state().callback_thread.Post([=, result = StickyError()] {
-        callback(result);
-        *returned = true;
-      });
-    }
-    return returned->exchange(false);
-  };
 }
 
 }  // namespace
@@ -148,24 +144,6 @@ CUresult calls::LaunchKernel(CUfunction handle, unsigned int grid_x,
   });
 }
 
-CUresult calls::LaunchHostFunc(CUstream stream, CUhostFn function, void* data) {
-  return Submit(stream, OnCallbackThread([=](CUresult) { function(data); }));
-}
-
-CUresult calls::StreamAddCallback(CUstream handle, CUstreamCallback callback,
-                                  void* data, unsigned int flags) {
-  if (flags != 0) return CUDA_ERROR_INVALID_VALUE;
-  std::shared_ptr<Stream> stream;
-  STOWAGE_FAKE_TRY(FindStream(handle, stream));
-  if (stream->capture) {
-    return Ruin(*stream->capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
-  }
-  return Submit(stream, OnCallbackThread([=](CUresult result) {
-                  callback(handle, result, data);
-                }),
-                {}, /*survives_fault=*/true);
-}
-
 CUresult calls::MemcpyHtoDAsync(CUdeviceptr to, const void* from, size_t size,
                                 CUstream stream) {
   STOWAGE_FAKE_TRY(CheckHostEnd(from, size));
@@ -196,6 +174,14 @@ CUresult calls::MemcpyDtoHAsync(void* to, CUdeviceptr from, size_t size,
 
 CUresult calls::MemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t size,
                                 CUstream stream) {
+  return QueueDeviceCopy(to, from, size, stream);
+}
+
+CUresult calls::MemcpyPeerAsync(CUdeviceptr to, CUcontext to_context,
+                                CUdeviceptr from, CUcontext from_context,
+                                size_t size, CUstream stream) {
+  if (!DeviceOf(to_context) || !DeviceOf(from_context))
+    return CUDA_ERROR_INVALID_CONTEXT;
   return QueueCopy(to, from, size, stream);
 }
 
@@ -215,8 +201,8 @@ CUresult calls::Memcpy2DAsync(const CUDA_MEMCPY2D* copy, CUstream stream) {
       STOWAGE_FAKE_TRY(MemcpyDtoHAsync(static_cast<char*>(copy->dstHost) + to,
                                        copy->srcDevice + from, width, stream));
     } else {
-      STOWAGE_FAKE_TRY(QueueCopy(copy->dstDevice + to, copy->srcDevice + from,
-                                 width, stream));
+      STOWAGE_FAKE_TRY(QueueDeviceCopy(copy->dstDevice + to,
+                                       copy->srcDevice + from, width, stream));
     }
   }
   return CUDA_SUCCESS;
@@ -225,12 +211,6 @@ CUresult calls::Memcpy2DAsync(const CUDA_MEMCPY2D* copy, CUstream stream) {
 CUresult calls::MemsetD8Async(CUdeviceptr to, unsigned char value, size_t count,
                               CUstream stream) {
   return QueueWrite(to, count, Bytes::Repeating(value * 0x01010101U), stream);
-}
-
-CUresult calls::MemsetD32Async(CUdeviceptr to, unsigned int value, size_t count,
-                               CUstream stream) {
-  if (to % sizeof(value) != 0) return CUDA_ERROR_INVALID_VALUE;
-  return QueueWrite(to, count * sizeof(value), Bytes::Repeating(value), stream);
 }
 
 }  // namespace stowage::fake

@@ -1,8 +1,10 @@
 // Copies between every pair of kinds, and the life of pinned and registered
 // memory under work in flight.
 
+#include <array>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <tuple>
 #include <utility>
 #include <vector>
@@ -219,6 +221,103 @@ TEST_F(KindsTest, ACopyIsRefusedInACaptureWhichKeepsABufferFreedInIt) {
   device = {};
   EXPECT_EQ(graph.End(), CUDA_SUCCESS);
   EXPECT_EQ(storage(kDevice).pool().statistics().pending_bytes, 100);
+}
+
+TEST_F(KindsTest, AGraphKeepsPinnedMemoryThatIsFreedInItsCapture) {
+  MemoryPool& pool = storage(kPinned).pool();
+  ASSERT_OK_AND_ASSIGN(auto ending,
+                       static_cast<PinnedStorage&>(storage(kPinned))
+                           .CreateSibling(stream_->handle));
+  const auto resolve = [](Storage& storage) {
+    return *storage.Get(*storage.Alloc(512));
+  };
+  Buffer buffer = New(kPinned, 512);
+  const StorageResource by_handle = resolve(storage(kPinned));
+  const std::array<uint64_t, 3> addresses{
+      buffer.region().address, by_handle.pointer, resolve(*ending).pointer};
+  for (const uint64_t address : addresses)
+    FillPattern(*stream_, address, 512, address);
+  {
+    TestGraph graph(*stream_);
+    for (const uint64_t address : addresses)
+      VerifyPattern(*stream_, address, 512, address);
+    buffer = {};
+    ASSERT_OK(storage(kPinned).Dealloc(by_handle.binding.id));
+    ASSERT_OK(storage(kPinned).Flush());
+    ending = nullptr;
+    ASSERT_EQ(graph.End(), CUDA_SUCCESS);
+    ASSERT_OK(pool.Trim());
+    EXPECT_EQ(pool.statistics().pending_bytes, 3 * 512);
+    graph.Launch(*stream_);
+    Synchronize(*stream_);
+  }
+  // The driver reports a graph's end from a thread of its own.
+  while (pool.statistics().held_bytes > 0) ASSERT_OK(pool.Trim());
+}
+
+TEST_F(KindsTest, AnUploadHasReadMemoryThatSomebodyElsePinned) {
+  const HostBytes bytes = RandomBytes(4096, 1);
+  const Buffer pinned = NewWith(kPinned, bytes);
+  const Buffer device = New(kDevice, bytes.size());
+  Lag(*stream_, std::chrono::milliseconds(50));
+  ASSERT_OK(copier_->Copy(
+      device, Buffer::Unowned({pinned.region().address, pinned.size()})));
+  ASSERT_OK(FillOnHost(pinned, 0));
+  EXPECT_EQ(FirstDifference(Read(device), bytes), -1);
+
+  const int64_t waits = HostWaitCount();
+  ASSERT_OK(copier_->Copy(device, ViewOf(bytes)));
+  EXPECT_EQ(HostWaitCount(), waits) << "pageable memory needs no wait";
+}
+
+TEST_F(KindsTest, ACopyBetweenDevicesNeedsNoPeerAccess) {
+  STOWAGE_REQUIRE_TWO_DEVICES();
+  ASSERT_OK_AND_ASSIGN(const auto other,
+                       CudaStorage::Create(*CudaDevice::Create(1), nullptr));
+  const HostBytes bytes = RandomBytes(60, 1);
+  ASSERT_OK_AND_ASSIGN(const Buffer far, other->AllocBuffer(100));
+  const Buffer back = New(kDevice, 60);
+  ASSERT_OK(copier_->Copy(far, NewWith(kDevice, bytes), Rows{6, 10, 10, 6}));
+  ASSERT_OK(copier_->Copy(back, far, Rows{6, 10, 6, 10}));
+  EXPECT_EQ(Read(back), bytes);
+}
+
+TEST_F(KindsTest, TheHostCanWaitForABuffersStorageAlone) {
+  const TestStream unrelated;
+  const Gate gate(unrelated);
+  const Buffer device = New(kDevice, 100);
+  Lag(*stream_, std::chrono::milliseconds(50));
+  ASSERT_OK(WaitForStorageOf(device));
+  EXPECT_FALSE(IsBusy(*stream_));
+}
+
+TEST_F(KindsTest, TheDriversPoolGivesBackWhatItHoldsOverTheLimit) {
+  constexpr uint64_t kStep = 32 * kMiB;
+  ASSERT_OK_AND_ASSIGN(const auto device,
+                       CudaDevice::Create(0, CudaDevice::Backing::kDriverPool));
+  ASSERT_OK(device->pool().SetLimit(8 * kStep));
+  ASSERT_OK_AND_ASSIGN(const auto storage,
+                       CudaStorage::Create(device, stream_->handle));
+  std::array<StorageId, 8> ids;
+  for (StorageId& id : ids) id = storage->Alloc(kStep)->id;
+  for (size_t i = 0; i < ids.size(); i += 2)
+    ASSERT_OK(storage->Dealloc(ids[i]));
+  ASSERT_OK(storage->Flush());
+  Synchronize(*stream_);
+  ASSERT_OK(storage->Alloc(4 * kStep));
+  EXPECT_EQ(device->pool().statistics().held_bytes, 8 * kStep);
+}
+
+TEST_F(KindsTest, AFenceThatAWholeCaptureSwallowedIsNotUsed) {
+  const Buffer device = New(kDevice, 100);
+  std::optional<TestGraph> graph;
+  BeforeNextCall(DriverCall::kEventRecord, [&] {
+    graph.emplace(*stream_);
+    BeforeNextCall(DriverCall::kStreamIsCapturing,
+                   [&] { EXPECT_EQ(graph->End(), CUDA_SUCCESS); });
+  });
+  EXPECT_THAT(WaitForStorageOf(device), FailsWith(ErrorKind::kCapturing));
+  EXPECT_OK(WaitForStorageOf(device));
 }
 
 TEST_F(KindsTest, AFailedCallInAStagedCopyIsReportedAndARetryWorks) {

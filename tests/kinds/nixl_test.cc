@@ -1,19 +1,14 @@
 // Real NIXL, between two processes on the loopback interface.
 
-#include <spawn.h>
 #include <sys/socket.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
-#include <array>
 #include <cstdlib>
 #include <memory>
 #include <string>
 #include <utility>
-#include <vector>
 
 #include "absl/cleanup/cleanup.h"
-#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "stowage/cuda_backend/copier.h"
 #include "stowage/cuda_backend/cuda_storage.h"
@@ -25,6 +20,7 @@
 #include "stowage/tests/kinds/host_bytes.h"
 #include "stowage/tests/support/byte_units.h"
 #include "stowage/tests/support/cuda_test.h"
+#include "stowage/tests/support/peer_process.h"
 
 // NOLINTBEGIN(concurrency-mt-unsafe): the environment is set before any thread.
 
@@ -34,7 +30,6 @@ namespace {
 using enum ErrorKind;
 
 constexpr uint64_t kSize = 3 * kMiB + 7;
-constexpr char kIsPeer[] = "STOWAGE_TEST_IS_PEER";
 
 absl::Status Finish(const NixlAgent::Started& started) {
   return started.ok() ? (*started)->Wait() : started.status();
@@ -74,44 +69,17 @@ class NixlTest : public CudaTest {
   void Serve(const Buffer& buffer) {
     ASSERT_OK(agent_->Register(buffer));
     ASSERT_OK_AND_ASSIGN(const std::string metadata, agent_->Metadata());
-    std::array<int, 2> channel{};
-    ASSERT_EQ(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, channel.data()), 0);
+    PeerProcess peer(SOCK_SEQPACKET);
     for (const std::string& message : {metadata, buffer.region().ToString()}) {
-      ASSERT_EQ(write(channel[0], message.data(), message.size()),
+      ASSERT_EQ(write(peer.socket(), message.data(), message.size()),
                 message.size());
     }
-    std::string program = "/proc/self/exe";
-    std::string filter = absl::StrCat(
-        "--gtest_filter=NixlTest.",
-        ::testing::UnitTest::GetInstance()->current_test_info()->name());
-    // The peer must leave the test runner's files to this process.
-    std::vector<std::string> settings{absl::StrCat(kIsPeer, "=", channel[1])};
-    for (char** setting = environ; *setting != nullptr; ++setting) {
-      if (!absl::StartsWith(*setting, "XML_") &&
-          !absl::StartsWith(*setting, "TEST_PREMATURE")) {
-        settings.emplace_back(*setting);
-      }
-    }
-    std::vector<char*> environment(settings.size() + 1);
-    for (size_t i = 0; i < settings.size(); ++i) {
-      environment[i] = settings[i].data();
-    }
-    std::string brief = "--gtest_brief=1";
-    const std::array<char*, 4> arguments{program.data(), filter.data(),
-                                         brief.data()};
-    pid_t peer = 0;
-    ASSERT_EQ(posix_spawn(&peer, program.c_str(), nullptr, nullptr,
-                          arguments.data(), environment.data()),
-              0);
-    int status = 0;
-    ASSERT_EQ(waitpid(peer, &status, 0), peer);
-    EXPECT_EQ(status, 0);
-    for (const int end : channel) close(end);
+    peer.ExpectPasses();
   }
 
   // The second process's part: the owner's buffer.
   Region Connect() {
-    const auto receive = [channel = std::stoi(std::getenv(kIsPeer))] {
+    const auto receive = [channel = PeerProcess::SocketInPeer()] {
       std::string message(64 * kKiB, '\0');
       message.resize(read(channel, message.data(), message.size()));
       return message;
@@ -138,7 +106,7 @@ class NixlTest : public CudaTest {
     }
   }
 
-  const bool is_peer_ = std::getenv(kIsPeer) != nullptr;
+  const bool is_peer_ = PeerProcess::IsPeer();
   std::shared_ptr<NixlAgent> agent_;
   std::unique_ptr<Copier> copier_;
 };
@@ -190,6 +158,52 @@ TEST_F(NixlTest, ABufferIsDescribedAndLeavesTheMetadataWhenItEnds) {
   EXPECT_GT(registered, before.size());
   view = {};
   EXPECT_LT(agent_->Metadata()->size(), registered);
+}
+
+TEST_F(NixlTest, APeerStaysUntilItsTransfersAreDone) {
+  ASSERT_OK_AND_ASSIGN(const auto other,
+                       NixlAgent::Create("other", std::getenv("NIXL_LIBRARY")));
+  const HostBytes sent = RandomBytes(10 * kSize, 1);
+  const HostBytes room(sent.size());
+  const Buffer source = ViewOf(sent);
+  ASSERT_OK(other->Register(source));
+  ASSERT_OK(agent_->AddPeer(*other->Metadata()));
+  ASSERT_OK_AND_ASSIGN(const auto transfer,
+                       agent_->Read(ViewOf(room), "other", source.region()));
+  EXPECT_THAT(agent_->RemovePeer("other"),
+              FailsWith(kInvalidArgument, "under way"));
+  ASSERT_OK(transfer->Wait());
+  EXPECT_EQ(FirstDifference(room, sent), -1);
+  EXPECT_OK(agent_->RemovePeer("other"));
+}
+
+TEST_F(NixlTest, ATransferStartsBehindItsBuffersStreamUnlessToldNotTo) {
+  const TestStream stream;
+  ASSERT_OK_AND_ASSIGN(const auto pinned,
+                       PinnedStorage::Create(0, stream.handle));
+  ASSERT_OK_AND_ASSIGN(const auto disk,
+                       DiskStorage::Create(::testing::TempDir()));
+  ASSERT_OK_AND_ASSIGN(const Buffer memory, pinned->AllocBuffer(4096));
+  ASSERT_OK_AND_ASSIGN(const Buffer file, disk->AllocBuffer(4096));
+  Lag(stream, std::chrono::milliseconds(200));
+  FillPattern(stream, memory.region().address, 4096, 1);
+  ASSERT_OK(Finish(agent_->Copy(file, memory)));
+  Synchronize(stream);
+  EXPECT_EQ(Read(file), Read(memory));
+
+  ASSERT_OK_AND_ASSIGN(const auto eager,
+                       NixlAgent::Create("eager", std::getenv("NIXL_LIBRARY"),
+                                         NixlAgent::Ordering::kByCaller));
+  const Gate gate(stream);
+  EXPECT_OK(Finish(eager->Copy(file, memory)));
+}
+
+TEST_F(NixlTest, AForkedChildCanDropTheAgent) {
+  ExpectPassesInForkedChild([&] {
+    alarm(10);
+    agent_ = nullptr;
+  });
+  EXPECT_OK(agent_->Metadata());
 }
 
 TEST_F(NixlTest, AFailureKeepsItsCodeAndTheBuffer) {
