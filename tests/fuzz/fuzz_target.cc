@@ -14,7 +14,8 @@ Program DecodeProgram(absl::Span<const uint8_t> bytes) {
   if (bytes.size() < kHeaderSize) return {};
   Program program{.memory = static_cast<Memory>(bytes[0] % 3),
                   .card_mib = uint32_t{16} << bytes[1] % 11,
-                  .schedule = bytes[2]};
+                  .schedule = bytes[2],
+                  .checked = bytes[0] / 3 % 4 == 3};
   for (bytes.remove_prefix(kHeaderSize); bytes.size() >= kOperationSize;
        bytes.remove_prefix(kOperationSize)) {
     const uint32_t value = bytes[3] | bytes[4] << 8;

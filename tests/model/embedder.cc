@@ -10,6 +10,7 @@
 #include <thread>
 #include <utility>
 
+#include "gmock/gmock.h"
 #include "gtest/gtest.h"
 #include "stowage/runtime/error.h"
 #include "stowage/tests/fake_driver/fake_driver.h"
@@ -66,7 +67,7 @@ void Embedder::Apply(const Operation& operation) {
   switch (verb) {
     case kAlloc:
     case kMalloc:
-      Allocate(queue, value, verb == kAlloc, pick);
+      Allocate(queue, {.size = value}, verb == kAlloc, pick);
       break;
     case kWrite:
     case kCheck:
@@ -153,6 +154,35 @@ void Embedder::Apply(const Operation& operation) {
     case kTakeOver:
       TakeOver();
       break;
+    case kCompact:
+      Compact(*queue);
+      break;
+    case kKeepInPlace:
+      KeepInPlace(pick);
+      break;
+    case kAllocGrowable:
+    case kAllocSleeper:
+    case kAllocShareable:
+      AllocatePlaced(queue, operation);
+      break;
+    case kResize:
+      Resize(pick, value);
+      break;
+    case kSleep:
+      Sleep(queue->stream.device, value);
+      break;
+    case kWake:
+      Wake(queue->stream.device);
+      break;
+    case kImport:
+      Import(queue, pick, value);
+      break;
+    case kStrayWrite:
+      StrayWrite(queue, pick, value);
+      break;
+    case kCheckWrites:
+      CheckWrites(queue->stream.device);
+      break;
   }
   if (failure) test::StopFailing();
 }
@@ -164,32 +194,58 @@ void Embedder::FreeEverything() {
   while (!buffers_.empty() || TakeOver()) Free(queues_[0], Pick(0), 0);
   if (queues_[kGuest] != nullptr) CloseStorage(queues_[kGuest]);
   for (int i = 0; i < kStreams; ++i) Flush(*queues_[i]);
+  for (int device = 0; device < fake::kDeviceCount; ++device) {
+    CheckWrites(device);
+    if (groups_[device] != nullptr) groups_[device]->group = nullptr;
+  }
 }
 
 BufferPtr Embedder::Pick(uint8_t pick) const {
   return buffers_.empty() ? nullptr : buffers_.rbegin()[pick % buffers_.size()];
 }
 
-void Embedder::Allocate(const QueuePtr& queue, uint64_t size, bool as_handle,
+// Whether operations can name it.
+bool Embedder::IsMine(const QueuePtr& queue) const {
+  return std::count(queues_.begin(), queues_.begin() + kStreams, queue) > 0;
+}
+
+void Embedder::Allocate(const QueuePtr& queue, Buffer wanted, bool as_handle,
                         uint8_t manner) {
+  const uint64_t size = wanted.size;
   if (buffers_.size() >= kMostBuffers) return;
   CudaDevice& device = *machine_.devices[queue->stream.device];
   if (!as_handle && (size == 0 || (queue->capturing && capture_->ruined))) {
     EXPECT_EQ(device.Malloc(size, queue->stream.handle).value_or(0), 0);
     return;
   }
-  auto buffer = std::make_shared<Buffer>(Buffer{.owner = queue, .size = size});
+  const auto buffer = std::make_shared<Buffer>(std::move(wanted));
+  buffer->owner = queue;
+  const Placement placement{
+      .max_size = buffer->max_size,
+      .group = buffer->group != nullptr ? buffer->group->group.get() : nullptr,
+      .shareable = buffer->shareable};
+  if (!placement.IsOrdinary()) buffer->fixed_address = 0;
   if (queue->capturing) buffer->maker = capture_;
   const auto allocate = [&]() -> absl::Status {
     if (as_handle) {
-      STOWAGE_ASSIGN_OR_RETURN(buffer->handle, queue->storage->Alloc(size));
+      STOWAGE_ASSIGN_OR_RETURN(buffer->handle,
+                               queue->storage->Alloc(size, placement));
     } else {
-      STOWAGE_ASSIGN_OR_RETURN(buffer->pointer,
-                               device.Malloc(size, queue->stream.handle));
+      STOWAGE_ASSIGN_OR_RETURN(
+          buffer->pointer,
+          device.Malloc(size, queue->stream.handle, placement));
     }
     return absl::OkStatus();
   };
-  if (!machine_.pools[buffer->device()].Allocate(size, allocate)) return;
+  if (buffer->asleep()) {
+    EXPECT_THAT(RefusalOf(allocate),
+                ::testing::AnyOf(ErrorKind::kAsleep, ErrorKind::kNeverFits));
+    return;
+  }
+  if (!machine_.pools[buffer->device()].Allocate(size, allocate,
+                                                 !placement.IsOrdinary())) {
+    return;
+  }
   buffers_.push_back(buffer);
   Use(queue, *buffer, {.writes = true, .way = static_cast<Way>(manner % 4)});
 }
@@ -204,10 +260,7 @@ bool Embedder::Use(const QueuePtr& queue, Buffer& buffer,
 void Embedder::Free(const QueuePtr& queue, const BufferPtr& buffer,
                     uint32_t manner) {
   // Most buffers stay on their own stream.
-  const bool owner_is_here =
-      std::count(queues_.begin(), queues_.begin() + kStreams, buffer->owner) >
-      0;
-  const QueuePtr& home = owner_is_here ? buffer->owner : queue;
+  const QueuePtr& home = IsMine(buffer->owner) ? buffer->owner : queue;
   const QueuePtr& checker = manner % 4 == 3 ? queue : home;
   const QueuePtr& freer = manner / 4 % 4 == 3 ? queue : home;
   if (buffer->handle) {
@@ -223,6 +276,7 @@ void Embedder::Free(const QueuePtr& queue, const BufferPtr& buffer,
 }
 
 void Embedder::Forget(const BufferPtr& buffer) {
+  buffer->imported.reset();
   machine_.pools[buffer->device()].Freed(buffer->size);
   buffers_.erase(std::find(buffers_.rbegin(), buffers_.rend(), buffer).base() -
                  1);
@@ -278,7 +332,7 @@ void Embedder::OnOtherThread(const BufferPtr& buffer, uint32_t manner) {
           {.writes = manner / 2 % 2 == 1, .flushes = manner / 4 % 2 == 1});
     }
     for (const bool as_handle : {true, false}) {
-      Allocate(guest, uint64_t{1} << manner / 8 % 24, as_handle, 0);
+      Allocate(guest, {.size = uint64_t{1} << manner / 8 % 24}, as_handle, 0);
     }
     SealPointers(guest);
     guest->gone = true;
@@ -291,7 +345,7 @@ void Embedder::SetHandler(int device, bool frees) {
   const auto handler = [this, device](uint64_t /*size*/) {
     const auto found = std::ranges::find_if(buffers_, [&](const auto& buffer) {
       return buffer->handle && buffer->owner->owned != nullptr &&
-             buffer->device() == device;
+             buffer->device() == device && buffer.get() != resizing_;
     });
     if (found == buffers_.end()) return false;
     const BufferPtr buffer = *found;  // NOLINT: Forget erases the original.
@@ -310,7 +364,8 @@ void Embedder::HandOver(uint8_t pick) {
   const BufferPtr buffer = Pick(pick);
   if (!machine_.has_threads || buffer == nullptr || buffer->maker != nullptr ||
       buffer->owner != queues_[0] || buffer->owner->capturing ||
-      !buffer->recorded.empty()) {
+      !buffer->recorded.empty() || buffer->group != nullptr ||
+      buffer->imported) {
     return;
   }
   if (!buffer->handle) SealPointers(buffer->owner);

@@ -5,16 +5,21 @@
 #ifndef STOWAGE_TESTS_MODEL_EMBEDDER_H_
 #define STOWAGE_TESTS_MODEL_EMBEDDER_H_
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <deque>
+#include <iterator>
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "stowage/cuda_backend/cuda_device.h"
 #include "stowage/cuda_backend/cuda_storage.h"
+#include "stowage/cuda_backend/sleep_group.h"
+#include "stowage/tests/fake_driver/fake_driver.h"
 #include "stowage/tests/model/pool_model.h"
 #include "stowage/tests/model/program.h"
 #include "stowage/tests/support/recorded_event.h"
@@ -32,9 +37,10 @@ struct Queue {
   struct Kept {
     Binding binding;
     BufferPtr buffer;
-    // The queue's `bindings` and `flushes` when it was made.
+    // The queue's counts of the same names when it was made.
     uint64_t bindings;
     uint64_t flushes;
+    uint64_t compactions;
   };
 
   test::StreamRef stream;
@@ -48,6 +54,8 @@ struct Queue {
   // No fewer than the storage has had.
   uint64_t bindings = 0;
   uint64_t flushes = 0;
+  // Exactly as many as have succeeded.
+  uint64_t compactions = 0;
   struct {
     // Past a ring's worth of frees, any of them may have been released.
     void Add(uint64_t size) {
@@ -59,6 +67,17 @@ struct Queue {
 };
 using QueuePtr = std::shared_ptr<Queue>;
 
+// The shadow of a SleepGroup, which its buffers and graphs may outlive.
+struct Group {
+  std::unique_ptr<SleepGroup> group;
+  bool asleep = false;
+  // What its sleep took off the pool's held bytes.
+  uint64_t given_back = 0;
+  // The graphs that were captured with one of its buffers.
+  std::vector<std::weak_ptr<Graph>> graphs;
+};
+using GroupPtr = std::shared_ptr<Group>;
+
 // The shadow of a buffer.
 struct Buffer {
   QueuePtr owner;
@@ -68,6 +87,8 @@ struct Buffer {
   CUdeviceptr pointer = 0;
   // Its pattern, once all work launched on it has run; 0 if it has none.
   uint64_t seed = 0;
+  // How many of its last bytes have come since, and so have no pattern.
+  uint64_t grown = 0;
   // Something that the library does not order may read it at any time.
   bool read_only = false;
   // If it was allocated in a capture: only that graph gives it contents.
@@ -76,7 +97,19 @@ struct Buffer {
   EventPtr written;
   std::vector<QueuePtr> recorded;
 
+  // How it was placed.
+  uint64_t max_size = 0;
+  GroupPtr group;
+  bool shareable = false;
+  // Owns an imported handle.
+  std::optional<UniqueBuffer> imported;
+  // Of a handle that may never move: 0 until it is next resolved.
+  std::optional<CUdeviceptr> fixed_address;
+  // A write to one of its guards has been planted.
+  bool overrun = false;
+
   int device() const { return owner->stream.device; }
+  bool asleep() const { return group != nullptr && group->asleep; }
 };
 
 // Graphs that may not run at once.
@@ -94,6 +127,9 @@ struct Graph {
   // What a replay must run behind.
   std::vector<EventPtr> prerequisites;
   std::shared_ptr<Series> series;
+  // Those of its buffers, and whether one has discarded what the graph checks.
+  std::vector<GroupPtr> groups;
+  bool lost_its_inputs = false;
 };
 
 // What the threads share.
@@ -101,6 +137,9 @@ struct Machine {
   std::vector<std::shared_ptr<CudaDevice>> devices;
   std::deque<PoolModel> pools;
   bool has_threads = false;
+  bool checked = false;
+  // For each device, a part of each report that its next check must give.
+  std::deque<std::vector<std::string>> planted;
   std::mutex mutex;
   std::vector<BufferPtr> handed_over;
 };
@@ -137,7 +176,16 @@ class Embedder {
 
   // In embedder.cc.
   BufferPtr Pick(uint8_t pick) const;
-  void Allocate(const QueuePtr& queue, uint64_t size, bool as_handle,
+  template <typename Wanted>
+  BufferPtr PickAmong(uint8_t pick, Wanted wanted) const {
+    std::vector<BufferPtr> some;
+    std::copy_if(buffers_.rbegin(), buffers_.rend(), std::back_inserter(some),
+                 [&](const BufferPtr& buffer) { return wanted(*buffer); });
+    return some.empty() ? nullptr : some[pick % some.size()];
+  }
+  bool IsMine(const QueuePtr& queue) const;
+  // `wanted` has the size and the placement.
+  void Allocate(const QueuePtr& queue, Buffer wanted, bool as_handle,
                 uint8_t manner);
   bool Use(const QueuePtr& queue, Buffer& buffer, const Access& access);
   void Free(const QueuePtr& queue, const BufferPtr& buffer, uint32_t manner);
@@ -154,7 +202,7 @@ class Embedder {
   void Launch(Queue& queue, Buffer& buffer, CUdeviceptr address,
               const Access& access);
   bool Resolved(const Queue& queue, const absl::Status& status) const;
-  void Dealloc(Queue& through, const Buffer& buffer);
+  void Dealloc(Queue& through, Buffer& buffer);
   void Flush(Queue& queue);
   void Resolve(Queue& queue, const BufferPtr& buffer);
   void LaunchLate(Queue& queue, uint8_t pick, bool writes);
@@ -178,8 +226,28 @@ class Embedder {
   void AddToCapture(const QueuePtr& queue);
   void ForkCapture(const QueuePtr& queue);
   void RuinCapture();
+  void NoteCaptured(Buffer& buffer);
   void Replay(const QueuePtr& queue, uint8_t pick);
   void DestroyGraph(uint8_t pick);
+
+  // In embedder_reshaping.cc.
+  void Compact(Queue& queue);
+  void KeepInPlace(uint8_t pick);
+  void AllocatePlaced(const QueuePtr& queue, const Operation& operation);
+  void Resize(uint8_t pick, uint32_t manner);
+  const GroupPtr& GroupOf(int device);
+  void Sleep(int device, uint32_t manner);
+  void Discard(Group& group);
+  void Wake(int device);
+
+  // In embedder_sharing.cc.
+  void Import(const QueuePtr& queue, uint8_t pick, uint32_t manner);
+
+  // In embedder_stray_writes.cc.
+  void StrayWrite(const QueuePtr& queue, uint8_t pick, uint32_t manner);
+  void Overrun(Buffer& buffer, uint32_t manner);
+  void WriteAfterFree(Queue& queue, uint32_t manner);
+  void CheckWrites(int device);
 
   Machine& machine_;
   std::array<QueuePtr, kStreams + 1> queues_;
@@ -190,6 +258,10 @@ class Embedder {
   // The graph whose outputs are being checked.
   const Graph* replayed_ = nullptr;
   std::shared_ptr<Series> grouped_;
+  // By device.
+  std::array<GroupPtr, fake::kDeviceCount> groups_;
+  // The out-of-memory handler leaves this one alone.
+  const Buffer* resizing_ = nullptr;
   StorageId last_freed_;
   uint64_t last_seed_;
   // For the next operation.

@@ -31,7 +31,7 @@ bool Embedder::MayLaunch(const Queue& queue) const {
 }
 
 bool Embedder::MayLaunchOn(const Queue& queue, const Buffer& buffer) const {
-  if (!MayLaunch(queue)) return false;
+  if (!MayLaunch(queue) || buffer.asleep()) return false;
   if (buffer.maker == nullptr) return true;
   return queue.capturing ? buffer.maker == capture_
                          : buffer.maker.get() == replayed_;
@@ -98,11 +98,25 @@ void Embedder::EndCapture() {
   if (result == CUDA_SUCCESS) graphs_.push_back(graph);
 }
 
+// The capture in progress has work on the buffer.
+void Embedder::NoteCaptured(Buffer& buffer) {
+  if (buffer.maker == nullptr) buffer.read_only = true;
+  if (buffer.group == nullptr ||
+      std::ranges::count(capture_->groups, buffer.group) > 0) {
+    return;
+  }
+  capture_->groups.push_back(buffer.group);
+  buffer.group->graphs.push_back(capture_);
+}
+
 // Checks the graph's outputs at once, before another replay overwrites them.
 void Embedder::Replay(const QueuePtr& queue, uint8_t pick) {
   if (graphs_.empty() || queue->capturing || !MayLaunch(*queue)) return;
   const std::shared_ptr<Graph> graph = graphs_.rbegin()[pick % graphs_.size()];
-  if (queue->stream.device != graph->device) return;
+  if (queue->stream.device != graph->device || graph->lost_its_inputs ||
+      std::ranges::any_of(graph->groups, &Group::asleep)) {
+    return;
+  }
   for (const EventPtr& event : graph->prerequisites) Await(*queue, *event);
   EventPtr& last_replay = graph->series->last_replay;
   if (last_replay != nullptr) Await(*queue, *last_replay);

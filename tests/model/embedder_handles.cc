@@ -11,6 +11,7 @@
 #include "stowage/cuda_backend/kernel_launch.h"
 #include "stowage/runtime/error.h"
 #include "stowage/tests/model/embedder.h"
+#include "stowage/tests/support/driver_spy.h"
 #include "stowage/tests/support/status_macros.h"
 #include "stowage/tests/support/test_kernels.h"
 
@@ -28,12 +29,6 @@ absl::Status AddressOf(CudaStorage& storage, const KernelArgument& argument,
   return absl::OkStatus();
 }
 
-// The kind of error, with no injected failure in the way.
-template <typename Refused>
-ErrorKind RefusalOf(Refused call) {
-  return KindOf(Call([&] { return test::StatusOf(call()); }));
-}
-
 }  // namespace
 
 // No stream can wait for one that is in a capture without it.
@@ -46,6 +41,13 @@ bool Embedder::Resolved(const Queue& queue, const absl::Status& status) const {
 }
 
 bool Embedder::UseHandle(Queue& queue, Buffer& buffer, const Access& access) {
+  if (buffer.asleep() && MayLaunch(queue)) {
+    const absl::Status status =
+        Call([&] { return queue.storage->Get(*buffer.handle).status(); });
+    EXPECT_TRUE(KindOf(status) == ErrorKind::kAsleep ||
+                !Resolved(queue, status))
+        << "a sleeping buffer was resolved";
+  }
   if (!MayLaunchOn(queue, buffer)) return false;
   CudaStorage& storage = *queue.storage;
   const uint64_t skip =
@@ -53,9 +55,10 @@ bool Embedder::UseHandle(Queue& queue, Buffer& buffer, const Access& access) {
   const uint64_t rest = access.writes ? 0 : buffer.size * access.drop_back / 16;
   const StorageHandle slice = *buffer.handle->DropFront(skip)->DropBack(rest);
 
-  if (access.way == Way::kLaunchHelper && !access.writes && buffer.seed != 0) {
+  if (access.way == Way::kLaunchHelper && !access.writes && buffer.seed != 0 &&
+      buffer.grown == 0) {
     const test::TestKernels& kernels = test::KernelsOf(queue.stream.device);
-    if (queue.capturing && buffer.maker == nullptr) buffer.read_only = true;
+    if (queue.capturing) NoteCaptured(buffer);
     queue.bindings += 2;
     ++queue.flushes;
     queue.unflushed = {};
@@ -84,6 +87,8 @@ bool Embedder::UseHandle(Queue& queue, Buffer& buffer, const Access& access) {
   if (buffer.owner.get() == &queue) {
     EXPECT_EQ((address - skip) % storage.alignment(), 0);
   }
+  if (buffer.fixed_address == 0) buffer.fixed_address = address - skip;
+  EXPECT_EQ(address - skip, buffer.fixed_address.value_or(address - skip));
   Launch(queue, buffer, address - skip, access);
   if (access.flushes) Flush(queue);
   return true;
@@ -92,22 +97,30 @@ bool Embedder::UseHandle(Queue& queue, Buffer& buffer, const Access& access) {
 // A write that is not allowed becomes a check.
 void Embedder::Launch(Queue& queue, Buffer& buffer, CUdeviceptr address,
                       const Access& access) {
-  if (queue.capturing && buffer.maker == nullptr) buffer.read_only = true;
+  if (queue.capturing) NoteCaptured(buffer);
   if (access.writes && !buffer.read_only) {
     buffer.seed = ++last_seed_;
+    buffer.grown = 0;
     test::FillPattern(queue.stream, address, buffer.size, buffer.seed);
     return;
   }
   if (buffer.seed == 0) return;
-  const uint64_t skip =
-      access.writes ? 0 : buffer.size * access.drop_front / 16;
-  const uint64_t rest = access.writes ? 0 : buffer.size * access.drop_back / 16;
-  test::VerifyPattern(queue.stream, address + skip, buffer.size - skip - rest,
+  const uint64_t size = buffer.size - buffer.grown;
+  const uint64_t skip = access.writes ? 0 : size * access.drop_front / 16;
+  const uint64_t rest = access.writes ? 0 : size * access.drop_back / 16;
+  test::VerifyPattern(queue.stream, address + skip, size - skip - rest,
                       buffer.seed, skip);
 }
 
-void Embedder::Dealloc(Queue& through, const Buffer& buffer) {
+void Embedder::Dealloc(Queue& through, Buffer& buffer) {
   last_freed_ = buffer.handle->id;
+  if (buffer.imported) {
+    // Its end is a flush of it alone, and cannot be tried again.
+    test::StopFailing();
+    buffer.imported.reset();
+    ++buffer.owner->flushes;
+    return;
+  }
   EXPECT_OK(Call([&] { return through.storage->Dealloc(last_freed_); }));
   buffer.owner->unflushed.Add(buffer.size);
 }
@@ -119,7 +132,7 @@ void Embedder::Flush(Queue& queue) {
 }
 
 void Embedder::Resolve(Queue& queue, const BufferPtr& buffer) {
-  if (!buffer->handle || buffer->maker != nullptr) return;
+  if (!buffer->handle || buffer->maker != nullptr || buffer->asleep()) return;
   StorageResource resource;
   const auto get = [&]() -> absl::Status {
     ++queue.bindings;
@@ -128,8 +141,8 @@ void Embedder::Resolve(Queue& queue, const BufferPtr& buffer) {
   };
   if (!Resolved(queue, Call(get))) return;
   if (queue.kept.size() == kMostKept) queue.kept.erase(queue.kept.begin());
-  queue.kept.push_back(
-      {resource.binding, buffer, queue.bindings, queue.flushes});
+  queue.kept.push_back({resource.binding, buffer, queue.bindings, queue.flushes,
+                        queue.compactions});
 }
 
 // The binding is good until a flush or a lap of the ring, whatever has become
@@ -141,6 +154,9 @@ void Embedder::LaunchLate(Queue& queue, uint8_t pick, bool writes) {
   CUdeviceptr address = 0;
   const absl::Status status =
       Call([&] { return AddressOf(*queue.storage, kept.binding, address); });
+  if (queue.compactions != kept.compactions) {
+    EXPECT_EQ(KindOf(status), ErrorKind::kStaleBinding) << status;
+  }
   const bool may_be_stale = queue.flushes != kept.flushes ||
                             queue.bindings - kept.bindings >= kBindingRingSize;
   if (may_be_stale && KindOf(status) == ErrorKind::kStaleBinding) return;

@@ -4,7 +4,9 @@
 #include <cstdint>
 
 #include "gtest/gtest.h"
+#include "stowage/cuda_backend/check/guarded_buffer.h"
 #include "stowage/runtime/error.h"
+#include "stowage/tests/fake_driver/fake_driver.h"
 #include "stowage/tests/support/byte_units.h"
 #include "stowage/tests/support/driver_spy.h"
 #include "stowage/tests/support/status_macros.h"
@@ -22,6 +24,15 @@ int64_t Waits() {
          test::CallCount(test::DriverCall::kStreamWaitEvent);
 }
 
+// Unlike a pool's statistics, this can be read without changing the pool.
+uint64_t UsedOnAllCards() {
+  uint64_t used = 0;
+  for (int device = 0; device < fake::kDeviceCount; ++device) {
+    used += fake::PhysicalBytes(device);
+  }
+  return used;
+}
+
 }  // namespace
 
 absl::Status Call(absl::FunctionRef<absl::Status()> call) {
@@ -33,27 +44,85 @@ uint64_t PoolModel::ceiling() const {
   return std::min(capacity_, pool_.limit());
 }
 
+void PoolModel::AddLive(uint64_t size) {
+  live_ += size;
+  if (exact_) peak_live_ = std::max<uint64_t>(peak_live_, live_);
+}
+
+// An injected failure may have claimed that the card is full.
+void PoolModel::ExpectNoRoomFor(uint64_t size, const absl::Status& status,
+                                uint64_t used_before) {
+  EXPECT_TRUE(status.ok() || KindOf(status) == ErrorKind::kOutOfMemory ||
+              KindOf(status) == ErrorKind::kNeverFits)
+      << "for " << size << " bytes: " << status;
+  if (!exact_ || memory_ == Memory::kDriverPool || test::StopFailing()) return;
+  uint64_t held = pool_.statistics().held_bytes;
+  // A wait may have been for pages that then went back to the driver.
+  if (status.ok())
+    held += used_before - std::min(used_before, UsedOnAllCards());
+  EXPECT_GT(held + size + kRounding, ceiling())
+      << "with room to grow, the pool waited or refused: " << status;
+}
+
 bool PoolModel::Allocate(uint64_t size,
-                         absl::FunctionRef<absl::Status()> allocate) {
+                         absl::FunctionRef<absl::Status()> allocate,
+                         bool placed) {
   const int64_t waits = Waits();
+  const uint64_t used = UsedOnAllCards();
   const absl::Status status = Call(allocate);
   if (status.ok()) {
     ++allocations_;
-    live_ += size;
-  } else if (KindOf(status) != ErrorKind::kOutOfMemory &&
-             KindOf(status) != ErrorKind::kNeverFits) {
-    ADD_FAILURE() << "allocating " << size << " bytes: " << status;
+    AddLive(size);
+    if (placed && exact_) ++placed_;
   }
-  if (!exact_) return status.ok();
+  if (exact_) {
+    EXPECT_EQ(KindOf(status) == ErrorKind::kNeverFits, size > ceiling())
+        << status;
+  }
+  if (!status.ok() || (Waits() != waits && !placed && !checked_)) {
+    ExpectNoRoomFor(size, status, used);
+  }
+  return status.ok();
+}
 
-  peak_live_ = std::max<uint64_t>(peak_live_, live_);
-  EXPECT_EQ(KindOf(status) == ErrorKind::kNeverFits, size > ceiling())
-      << status;
-  // An injected failure may have claimed that the card is full.
-  const bool pressed = !status.ok() || Waits() != waits;
-  if (pressed && memory_ != Memory::kDriverPool && !test::StopFailing()) {
-    EXPECT_GT(pool_.statistics().held_bytes + size + kRounding, ceiling())
-        << "with room to grow, the pool waited or refused: " << status;
+bool PoolModel::Resize(uint64_t from, uint64_t to,
+                       absl::FunctionRef<absl::Status()> resize) {
+  const absl::Status status = Call(resize);
+  if (status.ok()) {
+    Freed(from);
+    AddLive(to);
+  } else if (to <= from) {
+    ADD_FAILURE() << "a shrink failed: " << status;
+  } else {
+    ExpectNoRoomFor(to - from, status);
+  }
+  return status.ok();
+}
+
+void PoolModel::Imported(uint64_t size) {
+  ++allocations_;
+  AddLive(size);
+  if (exact_) unheld_ += size + kRounding;
+}
+
+uint64_t PoolModel::Sleep(uint64_t live,
+                          absl::FunctionRef<absl::Status()> sleep) {
+  const uint64_t before = pool_.statistics().held_bytes;
+  EXPECT_OK(Call(sleep));
+  if (!exact_) return 0;
+  const uint64_t after = pool_.statistics().held_bytes;
+  EXPECT_LE(after + live, before);
+  unheld_ += before - after;
+  return before - after;
+}
+
+bool PoolModel::Wake(uint64_t given_back,
+                     absl::FunctionRef<absl::Status()> wake) {
+  const absl::Status status = Call(wake);
+  if (!status.ok()) {
+    ExpectNoRoomFor(given_back, status);
+  } else if (exact_) {
+    unheld_ -= given_back;
   }
   return status.ok();
 }
@@ -91,7 +160,10 @@ void PoolModel::Preallocate(uint64_t more) {
   const absl::Status status = Call([&] { return pool_.Preallocate(bytes); });
   if (!exact_) return;
   if (status.ok()) {
-    EXPECT_GE(pool_.statistics().held_bytes, bytes);
+    // A placed buffer's pages may have gone back since.
+    const Statistics figures = pool_.statistics();
+    EXPECT_GE(placed_ > 0 ? figures.peak_held_bytes : figures.held_bytes,
+              bytes);
   } else if (memory_ != Memory::kDriverPool) {
     EXPECT_GT(bytes + kRounding, ceiling()) << status;
   }
@@ -106,9 +178,12 @@ void PoolModel::CheckFigures(uint64_t unflushed) {
   EXPECT_EQ(figures.peak_live_bytes, peak_live_);
   EXPECT_EQ(figures.allocations, allocations_.load());
   EXPECT_GE(figures.pending_bytes, unflushed);
-  EXPECT_GE(figures.held_bytes, figures.live_bytes + figures.pending_bytes);
+  // A buffer that has shrunk to nothing has padding, but no page.
+  EXPECT_GE(figures.held_bytes + unheld_ + placed_ * 2 * kMiB,
+            figures.live_bytes + figures.pending_bytes);
   if (memory_ == Memory::kDriverPool) return;
-  EXPECT_GE(figures.held_bytes,
+  // A buffer that has shrunk to nothing has padding, but no page.
+  EXPECT_GE(figures.held_bytes + unheld_ + placed_ * 2 * kMiB,
             figures.live_bytes + figures.pending_bytes + figures.padding_bytes);
   EXPECT_LE(figures.held_bytes, ceiling());
 }
@@ -116,7 +191,9 @@ void PoolModel::CheckFigures(uint64_t unflushed) {
 void PoolModel::ExpectEmpty(absl::FunctionRef<void(uint64_t)> use_once) {
   EXPECT_EQ(live_.load(), 0);
   EXPECT_EQ(pool_.statistics().allocations, allocations_.load());
-  if (const uint64_t all = ceiling() / (2 * kMiB) * (2 * kMiB)) use_once(all);
+  if (const uint64_t all = ceiling() / (2 * kMiB) * (2 * kMiB)) {
+    use_once(checked_ ? all - 2 * kGuardBytes : all);
+  }
   EXPECT_OK(pool_.Trim());
   const Statistics figures = pool_.statistics();
   EXPECT_EQ(figures.live_bytes + figures.pending_bytes + figures.padding_bytes +

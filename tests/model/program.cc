@@ -39,6 +39,13 @@ std::vector<Verb> DrawVerbs(std::mt19937_64& random) {
   return verbs;
 }
 
+bool TakesASize(Verb verb) {
+  constexpr std::array kSized = {kAlloc,         kMalloc,       kSetLimit,
+                                 kPreallocate,   kAllocSleeper, kAllocGrowable,
+                                 kAllocShareable};
+  return std::ranges::count(kSized, verb) > 0;
+}
+
 // From 0 to 512 MiB, often on or next to a power of two.
 uint32_t DrawSize(std::mt19937_64& random, uint64_t least_log2,
                   uint64_t most_log2) {
@@ -58,7 +65,8 @@ Program RandomProgram(uint64_t seed, int length) {
   std::mt19937_64 random(seed);
   Program program{.memory = kMemories[random() % kMemories.size()],
                   .card_mib = uint32_t{32} << random() % 10,
-                  .schedule = static_cast<uint32_t>(random() % 1000)};
+                  .schedule = static_cast<uint32_t>(random() % 1000),
+                  .checked = random() % 5 == 0};
   std::vector<Verb> verbs = DrawVerbs(random);
   std::vector<uint8_t> streams(2 + random() % 6);
   for (uint8_t& stream : streams) stream = random() % kStreams;
@@ -87,11 +95,9 @@ Program RandomProgram(uint64_t seed, int length) {
       operation.stream = streams[random() % streams.size()];
     }
     operation.pick = random() % picks;
-    const bool sized = operation.verb == kAlloc || operation.verb == kMalloc ||
-                       operation.verb == kSetLimit ||
-                       operation.verb == kPreallocate;
-    operation.value =
-        sized ? DrawSize(random, least_log2, most_log2) : random() % 4096;
+    operation.value = TakesASize(operation.verb)
+                          ? DrawSize(random, least_log2, most_log2)
+                          : random() % 4096;
     program.operations.push_back(operation);
   }
   return program;
@@ -106,7 +112,7 @@ std::ostream& operator<<(std::ostream& out, const Program& program) {
                               kVerbNames[static_cast<int>(verb)], stream, pick,
                               value);
   }
-  return out << "  }}";
+  return out << (program.checked ? "  }, /*checked=*/true}" : "  }}");
 }
 
 }  // namespace stowage::model

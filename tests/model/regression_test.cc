@@ -229,5 +229,42 @@ TEST(Regression, OneBranchsBufferIsNotATemporaryOfAnother) {
                   {kReplay, 0}}});
 }
 
+TEST(Regression, AShrinkWaitsForAnEarlierBorrower) {
+  ExpectNoFault({Memory::kVirtual,
+                 256,
+                 0,
+                 {{kAllocGrowable, 0, 4, 32 << 20},
+                  {kStall, 1, 0, 1},
+                  {kCheck, 1, 0, 4},
+                  {kResize, 0, 0, 0},
+                  {kPassTime, 0, 0, 63},
+                  {kCheckFigures}}});
+}
+
+TEST(Regression, ZeroingAShareablePageSurvivesEachFailedCall) {
+  // Of kFailDriverCall's value: any of the next 256 calls, and which.
+  constexpr uint32_t kAmong256 = 14;
+  constexpr uint32_t kNextCall = 16;
+  for (uint32_t call = 0; call < 32; ++call) {
+    ExpectNoFault({Memory::kVirtual,
+                   256,
+                   0,
+                   {{kFailDriverCall, 0, 0, kAmong256 + call * kNextCall},
+                    {kAllocShareable, 0, 0, 2}}});
+  }
+}
+
+TEST(Regression, PoisonWaitsForTheDestroyedStreamThatHadTheBuffer) {
+  ExpectNoFault({Memory::kVirtual,
+                 256,
+                 0,
+                 {{kStall, 0, 0, 1},
+                  {kMalloc, 0, 0, 4096},
+                  {kReplaceStream, 0},
+                  {kFree, 0},
+                  {kCheckWrites}},
+                 /*checked=*/true});
+}
+
 }  // namespace
 }  // namespace stowage::model

@@ -12,6 +12,7 @@
 #include "gmock/gmock.h"
 #include "gtest/gtest-spi.h"
 #include "gtest/gtest.h"
+#include "stowage/tests/check/checked_pool.h"
 #include "stowage/tests/fake_driver/fake_driver.h"
 #include "stowage/tests/model/embedder.h"
 #include "stowage/tests/model/system_embedder.h"
@@ -60,16 +61,21 @@ void RunOnDevices(absl::Span<const Program> programs) {
   {
     Machine machine;
     machine.has_threads = programs.size() > 1;
+    machine.checked = first.checked;
     for (int ordinal = 0; ordinal < fake::kDeviceCount; ++ordinal) {
       test::KernelsOf(ordinal);
       fake::SetCardSize(ordinal, card_size);
       ASSERT_OK_AND_ASSIGN(
           machine.devices.emplace_back(),
-          CudaDevice::Create(ordinal, first.memory == Memory::kVirtual
-                                          ? CudaDevice::Backing::kVirtualMemory
-                                          : CudaDevice::Backing::kDriverPool));
+          test::CreateCheckedDevice(ordinal,
+                                    first.memory == Memory::kVirtual
+                                        ? CudaDevice::Backing::kVirtualMemory
+                                        : CudaDevice::Backing::kDriverPool,
+                                    first.checked ? "1" : "0"));
+      machine.planted.emplace_back();
       machine.pools.emplace_back(machine.devices.back()->pool(), first.memory,
-                                 card_size, !machine.has_threads);
+                                 card_size, !machine.has_threads,
+                                 first.checked);
     }
     fake::Seed(first.schedule);
     fake::DeferDestructors(!machine.has_threads);
