@@ -107,8 +107,8 @@ def test_the_checked_mode_passes_a_sound_job_and_reports_an_overrun(installed_to
 
         with stowage.device_pool().scope("victim"):
             tensor = torch.zeros(1000, dtype=torch.uint8)
-        longer = torch._C._construct_storage_from_data_pointer(tensor.data_ptr(), tensor.device, 1001)
-        longer.fill_(1)
+        wrap = torch._C._construct_storage_from_data_pointer
+        wrap(tensor.data_ptr(), tensor.device, 1001).fill_(1)
         stowage.check_writes()
         """,
         STOWAGE_CHECK=1,

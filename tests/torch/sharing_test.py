@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import resource
 import signal
 from multiprocessing.reduction import ForkingPickler
 
@@ -30,6 +31,10 @@ def serve(inbox, outbox, first, install):
 def keep(torch, state, tensor):
     state["kept"] = tensor
     return tensor.sum().item()
+
+
+def forget(torch, state):
+    del state["kept"]
 
 
 def add_to_kept(torch, state, amount):
@@ -144,6 +149,26 @@ def test_the_sender_may_die(torch):
     received = child.call(make, 5.0)
     child.kill()
     assert received.add_(1).sum().item() == 6 * COUNT
+
+
+def test_a_model_of_many_tensors_is_not_held_to_the_soft_limit_on_descriptors(torch):
+    tensors = [torch.full((1,), index) for index in range(400)]
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (len(os.listdir("/proc/self/fd")) + 200, limits[1]))
+    try:
+        assert torch.cat(through_pickle(tensors)).tolist() == list(range(400))
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+
+
+def test_a_receiver_lets_go_of_the_memory_on_an_idle_card(torch, child):
+    size = 1 << 30
+    child.call(keep, torch.zeros(1))
+    child.call(keep, torch.zeros(size // 8, dtype=torch.int64))
+    torch.cuda.empty_cache()
+    free = torch.cuda.mem_get_info()[0]
+    child.call(forget)
+    assert torch.cuda.mem_get_info()[0] - free >= size
 
 
 def test_sparse_empty_and_repeated_tensors(torch):

@@ -8,6 +8,7 @@ import contextlib
 import functools
 import multiprocessing.context
 import multiprocessing.reduction
+import resource
 import socket
 import threading
 import uuid
@@ -100,10 +101,18 @@ class _Outgoing:
         stream = drained_stream(device)
         near, far = socket.socketpair()
         with near, far:
+            _allow_descriptors_past(far.fileno())
             _export(
                 self._storage.data_ptr(), size, device, stream, near.fileno(), _NO_TIMEOUT, None
             )
             return _rebuild_storage, (self._key, _pass_on(far))
+
+
+def _allow_descriptors_past(latest: int) -> None:
+    """Each storage on its way counts four times towards the limit, which a large model reaches."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 4 * latest > soft:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
 
 
 _spawning = threading.local()
