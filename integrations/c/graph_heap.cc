@@ -50,9 +50,8 @@ stowage_status stowage_graph_heap_create(int device,
                                          stowage_graph_heap** heap) {
   return Guard([&]() -> absl::Status {
     STOWAGE_REQUIRE(heap);
-    STOWAGE_RETURN_IF_ERROR(stowage::c::OpenDevice(device).status());
-    STOWAGE_ASSIGN_OR_RETURN(auto home, stowage::CudaDevice::Get(device));
-    *heap = new stowage_graph_heap(std::move(home));
+    STOWAGE_ASSIGN_OR_RETURN(auto* const home, stowage::c::OpenDevice(device));
+    *heap = new stowage_graph_heap(home->shared_from_this());
     return absl::OkStatus();
   });
 }
@@ -62,9 +61,8 @@ stowage_status stowage_graph_heap_create_in(stowage_sleep_group* group,
   return Guard([&]() -> absl::Status {
     STOWAGE_REQUIRE(group);
     STOWAGE_REQUIRE(heap);
-    const int device = group->shared->device().context().device();
-    STOWAGE_ASSIGN_OR_RETURN(auto home, stowage::CudaDevice::Get(device));
-    *heap = new stowage_graph_heap(std::move(home), group->shared);
+    *heap = new stowage_graph_heap(group->shared->device().shared_from_this(),
+                                   group->shared);
     return absl::OkStatus();
   });
 }

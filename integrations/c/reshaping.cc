@@ -52,10 +52,9 @@ stowage_status stowage_sleep_group_create(int device, const char* label,
   return Guard([&]() -> absl::Status {
     STOWAGE_REQUIRE(label);
     STOWAGE_REQUIRE(group);
-    STOWAGE_RETURN_IF_ERROR(stowage::c::OpenDevice(device).status());
-    STOWAGE_ASSIGN_OR_RETURN(auto home, stowage::CudaDevice::Get(device));
-    STOWAGE_ASSIGN_OR_RETURN(
-        auto made, stowage::SleepGroup::Create(std::move(home), label));
+    STOWAGE_ASSIGN_OR_RETURN(auto* const home, stowage::c::OpenDevice(device));
+    STOWAGE_ASSIGN_OR_RETURN(auto made,
+                             stowage::SleepGroup::Create(*home, label));
     *group = new stowage_sleep_group{std::move(made)};
     return absl::OkStatus();
   });

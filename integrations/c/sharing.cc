@@ -1,7 +1,6 @@
 // Exports, tickets, imports and links.
 
-#include <cerrno>
-#include <thread>
+#include <memory>
 #include <utility>
 
 #include "stowage/cuda_backend/share/share.h"
@@ -34,26 +33,16 @@ absl::Status Send(absl::StatusOr<Export> made, int socket, int timeout_ms,
   return GiveLink(std::move(made->link), link);
 }
 
-// Other threads need the device's storage while the exporter's work runs, so
-// this holds it only to look.
-absl::StatusOr<ImportedBuffer> ImportToPool(const ShareTicket& ticket,
-                                            Timeout timeout) {
-  STOWAGE_ASSIGN_OR_RETURN(const int ordinal, DeviceOfTicket(ticket));
-  STOWAGE_ASSIGN_OR_RETURN(CudaDevice* const device, OpenDevice(ordinal));
-  ImportedBuffer imported;
-  const auto look = [&](CudaStorage& storage) -> absl::Status {
-    STOWAGE_ASSIGN_OR_RETURN(imported, ImportBuffer(storage, ticket, {}));
-    return absl::OkStatus();
+// Unmaps an import as soon as it ends. A process that only receives makes no
+// other call on the pool, and would keep the exporter's memory for ever.
+Buffer UnmappedWhenFreed(UniqueBuffer import, CudaDevice& device) {
+  const Region region = import.region();
+  const auto unmap = [&device](UniqueBuffer* ended) {
+    delete ended;
+    device.CollectFreed().IgnoreError();
   };
-  constexpr NativeCode kNotYet{NativeCode::Domain::kErrno, ETIMEDOUT};
-  for (const Deadline deadline(timeout);;) {
-    absl::Status status = WithCudaStorageOf(&device->pool(), look);
-    if (status.ok()) return imported;
-    if (NativeCodeOf(status) != kNotYet || deadline.left() <= Timeout(0)) {
-      return status;
-    }
-    std::this_thread::sleep_for(Timeout(1));
-  }
+  return Buffer::Own(region, std::shared_ptr<UniqueBuffer>(
+                                 new UniqueBuffer(std::move(import)), unmap));
 }
 
 }  // namespace
@@ -146,11 +135,18 @@ stowage_status stowage_buffer_import(const stowage_ticket* ticket,
   return Guard([&]() -> absl::Status {
     STOWAGE_REQUIRE(ticket);
     STOWAGE_REQUIRE(buffer);
-    STOWAGE_ASSIGN_OR_RETURN(
-        auto imported,
-        stowage::c::ImportToPool(*ticket, TimeoutOf(timeout_ms)));
-    *buffer = new stowage_buffer{std::move(imported.buffer)};
-    return GiveLink(std::move(imported.link), link);
+    STOWAGE_ASSIGN_OR_RETURN(const int ordinal, DeviceOfTicket(*ticket));
+    STOWAGE_ASSIGN_OR_RETURN(auto* const home, stowage::c::OpenDevice(ordinal));
+    // Other threads may have the device's storage meanwhile.
+    STOWAGE_RETURN_IF_ERROR(AwaitTicket(*ticket, TimeoutOf(timeout_ms)));
+    return stowage::c::WithCudaStorageOf(
+        &home->pool(), [&](stowage::CudaStorage& storage) -> absl::Status {
+          STOWAGE_ASSIGN_OR_RETURN(
+              auto imported, ImportBuffer(storage, *ticket, TimeoutOf(0)));
+          *buffer = new stowage_buffer{
+              stowage::c::UnmappedWhenFreed(std::move(imported.buffer), *home)};
+          return GiveLink(std::move(imported.link), link);
+        });
   });
 }
 

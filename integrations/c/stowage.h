@@ -430,7 +430,7 @@ void stowage_ticket_destroy(stowage_ticket* ticket);
 
 /* These check the ticket, wait for the exporter's work, and map the buffer.
  * `handle` is good until `owner` is destroyed, and is not for stowage_dealloc.
- */
+ * The last share of `buffer` waits for the device, and unmaps it. */
 stowage_status stowage_import(stowage_storage* storage,
                               const stowage_ticket* ticket, int timeout_ms,
                               stowage_handle* handle, stowage_buffer** owner,

@@ -18,11 +18,6 @@ constexpr uint64_t kSize = 3 * kMiB + 1;
 constexpr int kForever = -1;
 constexpr stowage_placement kShareable{.shareable = 1};
 
-// The fake driver's streams do not run while the host waits on a socket.
-void RunIfFake(StreamRef stream) {
-  if (!OnRealGpu()) Synchronize(stream);
-}
-
 class CSharing : public CApi {
  protected:
   CSharing() { EXPECT_EQ(socketpair(AF_UNIX, SOCK_STREAM, 0, ends_), 0); }
@@ -60,7 +55,6 @@ TEST_F(CSharing, HandlesAreOrderedInBothDirections) {
   stowage_import(importer.get(), ticket.get(), 0, &copy, &owner, &back);
   EXPECT_EQ(stowage_last_error().errno_code, ETIMEDOUT);
   gate.Open();
-  RunIfFake(here);
   EXPECT_SUCCEEDS(stowage_import(importer.get(), ticket.get(), kForever, &copy,
                                  &owner, &back));
   ASSERT_EQ(copy.size, kSize);
@@ -70,7 +64,6 @@ TEST_F(CSharing, HandlesAreOrderedInBothDirections) {
   EXPECT_SUCCEEDS(stowage_link_signal(back, there.handle));
   stowage_buffer_destroy(owner);
   stowage_link_destroy(back);
-  RunIfFake(there);
 
   EXPECT_SUCCEEDS(stowage_link_wait(out, kForever));
   EXPECT_EQ(CountWrongBytes(here, AddressOf(exporter, original), kSize, 2), 0);
