@@ -14,6 +14,13 @@
 namespace stowage::c {
 namespace {
 
+// Names a CUDA storage's own type, whose hot paths are inline.
+template <typename Use>
+absl::Status OnStorage(stowage_storage& storage, Use use) {
+  return ABSL_PREDICT_TRUE(storage.cuda != nullptr) ? use(*storage.cuda)
+                                                    : use(*storage.storage);
+}
+
 absl::StatusOr<KernelArgument> ArgumentFromC(const stowage_argument& argument,
                                              size_t position) {
   const auto error = [&](const char* fault) {
@@ -55,6 +62,7 @@ absl::Status TakeArguments(stowage_storage* storage,
 using stowage::c::Deliver;
 using stowage::c::FromC;
 using stowage::c::Guard;
+using stowage::c::OnStorage;
 using stowage::c::TakeArguments;
 
 stowage_status stowage_cuda_storage_create(int device, CUstream stream,
@@ -110,35 +118,38 @@ stowage_status stowage_alloc(stowage_storage* storage, uint64_t size,
   return Guard([&] {
     STOWAGE_REQUIRE(storage);
     STOWAGE_REQUIRE(handle);
-    return Deliver(storage->storage->Alloc(size), *handle);
+    return OnStorage(*storage, [&](auto& self) {
+      return Deliver(self.Alloc(size), *handle);
+    });
   });
 }
 
 stowage_status stowage_get(stowage_storage* storage, stowage_handle handle,
                            stowage_resource* resource) {
-  return Guard([&]() -> absl::Status {
+  return Guard([&] {
     STOWAGE_REQUIRE(storage);
     STOWAGE_REQUIRE(resource);
-    STOWAGE_ASSIGN_OR_RETURN(const auto got,
-                             storage->storage->Get(FromC(handle)));
-    const auto& [slot, generation, id] = got.binding;
-    *resource = {
-        got.pointer, got.offset, got.size, {slot, generation, id.value}};
-    return absl::OkStatus();
+    return OnStorage(*storage, [&](auto& self) -> absl::Status {
+      STOWAGE_ASSIGN_OR_RETURN(const auto got, self.Get(FromC(handle)));
+      const auto& [slot, generation, id] = got.binding;
+      *resource = {
+          got.pointer, got.offset, got.size, {slot, generation, id.value}};
+      return absl::OkStatus();
+    });
   });
 }
 
 stowage_status stowage_dealloc(stowage_storage* storage, uint64_t id) {
   return Guard([&] {
     STOWAGE_REQUIRE(storage);
-    return storage->storage->Dealloc({id});
+    return OnStorage(*storage, [&](auto& self) { return self.Dealloc({id}); });
   });
 }
 
 stowage_status stowage_flush(stowage_storage* storage) {
   return Guard([&] {
     STOWAGE_REQUIRE(storage);
-    return storage->storage->Flush();
+    return OnStorage(*storage, [](auto& self) { return self.Flush(); });
   });
 }
 

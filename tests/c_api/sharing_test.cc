@@ -88,9 +88,12 @@ TEST_F(CSharing, APointerOutlivesItsExportersFree) {
   stowage_buffer* made = nullptr;
   EXPECT_SUCCEEDS(
       stowage_buffer_import(ticket.get(), kForever, &made, nullptr));
-  const OwnedBuffer copy(made, stowage_buffer_destroy);
+  OwnedBuffer copy(made, stowage_buffer_destroy);
   ASSERT_EQ(RegionOf(copy).size, kSize);
   EXPECT_EQ(CountWrongBytes(stream, AddressOf(copy), kSize, 1), 0);
+  const int64_t handles = CurrentUsage().memory_handles;
+  copy.reset();
+  EXPECT_EQ(CurrentUsage().memory_handles, handles - 1);
 }
 
 TEST_F(CSharing, OnlyAllOfAShareableBufferIsExported) {

@@ -20,7 +20,7 @@ class FakeGpu:
         self._call("Init", 2000, 0)
         context = c_void_p()
         self._call("DevicePrimaryCtxRetain", 7000, byref(context), 0)
-        self._call("CtxSetCurrent", 4000, context)
+        self._call("CtxPushCurrent", 4000, context)
 
     def _call(self, name, version, *arguments):
         function = c_void_p()
@@ -57,6 +57,10 @@ class FakeGpu:
         self._call("StreamWaitEvent", 3020, c_void_p(later), event, 0)
         self._call("EventDestroy", 4000, event)
 
+    def close(self):
+        self._call("CtxPopCurrent", 4000, byref(c_void_p()))
+        self.finish()
+
     def finish(self):
         assert self._library.FakeFinish().decode() == ""
 
@@ -66,4 +70,4 @@ def fake_gpu():
     gpu = FakeGpu()
     yield gpu
     gc.collect()
-    gpu.finish()
+    gpu.close()
