@@ -143,7 +143,7 @@ def make_parser() -> argparse.ArgumentParser:
         "replay/llama_decode, or a shell pattern (default: all but trimmed)",
     )
     add("--held-out", action="store_true", help="also measure the held-out traces")
-    add("--seconds", type=float, default=125, help="how long to repeat the timed cases for")
+    add("--seconds", type=float, default=120, help="how long to repeat the timed cases for")
     add(
         "--quick",
         action="store_true",

@@ -7,6 +7,7 @@ GPU and the stowage package, and exits with 1 if an operation fails.
 
 import argparse
 import json
+import socket
 import statistics
 import subprocess
 import sys
@@ -64,7 +65,7 @@ class Timings:
     def report(self) -> str:
         rows: dict[str, list[list[str]]] = {}
         for (interface, name, grows_with), times in self.nanoseconds.items():
-            cells = [duration(times[scale]) if scale in times else "failed" for scale in SCALES]
+            cells = [duration(times[scale]) if scale in times else "" for scale in SCALES]
             growth = ""
             if "usual" in times and "tenfold" in times:
                 ratio = times["tenfold"] / times["usual"]
@@ -126,6 +127,31 @@ def python_operations(live: int, size: int, folder: Path) -> Operations:
     yield "stowage.from_dlpack", "nothing", lambda: stowage.from_dlpack(array)
     yield "numpy.from_dlpack", "nothing", lambda: numpy.from_dlpack(pinned)
     yield "open_file", "bytes", lambda: stowage.open_file(folder / "file", size)
+    yield from python_reshaping_operations(size)
+
+
+def python_reshaping_operations(size: int) -> Operations:
+    pool, group = stowage.device_pool(), stowage.SleepGroup("group")
+    _member = pool.empty(size, group=group)
+    growable, shareable = pool.growable(2 * size), pool.empty(size, shareable=True)
+    sender, receiver = socket.socketpair()
+
+    def resize() -> None:
+        growable.resize(2 * size)
+        growable.resize(size)
+
+    def sleep() -> None:
+        group.sleep()
+        group.wake()
+
+    def share() -> None:
+        stowage.send(sender, shareable)
+        stowage.receive(receiver, timeout=1)
+
+    with sender, receiver:
+        yield "GrowableBuffer.resize to double and back", "bytes", resize
+        yield "SleepGroup.sleep and wake", "bytes", sleep
+        yield "send, receive and the free", "bytes", share
 
 
 def command_operations(program: Path, live: int, folder: Path) -> Operations:
@@ -155,16 +181,16 @@ def main() -> int:
     parser.add_argument("--command", type=Path, default=ROOT / "bin/stowage")
     options = parser.parse_args()
     timings = Timings()
-    try:
-        timings.add_native(options.native.absolute())
-        for scale, (live, size) in SCALES.items():
-            with tempfile.TemporaryDirectory() as folder:
-                timings.add("Python", scale, python_operations(live, size, Path(folder)))
-                commands = command_operations(options.command.absolute(), live, Path(folder))
-                timings.add("The command", scale, commands)
-    finally:
+    timings.add_native(options.native.absolute())
+    for scale, (live, size) in SCALES.items():
+        # In case the run is cut short.
         options.out.write_text(timings.report(), encoding="utf-8")
-        print(timings.report(), *timings.failures, sep="\n")
+        with tempfile.TemporaryDirectory() as folder:
+            timings.add("Python", scale, python_operations(live, size, Path(folder)))
+            commands = command_operations(options.command.absolute(), live, Path(folder))
+            timings.add("The command", scale, commands)
+    options.out.write_text(timings.report(), encoding="utf-8")
+    print(timings.report(), *timings.failures, sep="\n")
     return 1 if timings.failures else 0
 
 

@@ -1,5 +1,9 @@
 // The C interface's operations.
 
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include <array>
 #include <initializer_list>
 
 #include "absl/cleanup/cleanup.h"
@@ -30,6 +34,8 @@ struct World {
     stowage_buffer_destroy(on_device);
     stowage_buffer_destroy(on_host);
     stowage_storage_destroy(storage);
+    stowage_sleep_group_destroy(group);
+    for (const int socket : sockets) close(socket);
   }
 
   absl::Status Open(Gpu& gpu, const Scale& scale) {
@@ -44,6 +50,18 @@ struct World {
          stowage_buffer_create(pool, bytes, &on_device),
          stowage_buffer_create(pinned_pool, bytes, &on_host),
          stowage_graph_heap_create(0, &heap)}));
+    STOWAGE_RETURN_IF_ERROR(
+        Outcome({stowage_sleep_group_create(0, "group", &group)}));
+    const stowage_placement to_grow = {.max_size = 2 * bytes};
+    const stowage_placement to_sleep = {.group = group};
+    const stowage_placement to_share = {.shareable = 1};
+    stowage_handle sleeper;
+    STOWAGE_RETURN_IF_ERROR(
+        Outcome({stowage_alloc_placed(storage, bytes, &to_grow, &growable),
+                 stowage_alloc_placed(storage, bytes, &to_sleep, &sleeper),
+                 stowage_alloc_placed(storage, bytes, &to_share, &shareable)}));
+    if (socketpair(AF_UNIX, SOCK_STREAM, 0, sockets.data()) != 0)
+      return ErrnoError("socketpair");
     for (uint32_t i = 0; i < scale.live; ++i) {
       stowage_handle handle;
       STOWAGE_RETURN_IF_ERROR(
@@ -58,7 +76,9 @@ struct World {
   stowage_pool* pool = nullptr;
   stowage_pool* pinned_pool = nullptr;
   stowage_storage* storage = nullptr;
-  stowage_handle source = {}, target = {};
+  stowage_handle source = {}, target = {}, growable = {}, shareable = {};
+  stowage_sleep_group* group = nullptr;
+  std::array<int, 2> sockets = {-1, -1};
   stowage_buffer* on_device = nullptr;
   stowage_buffer* on_host = nullptr;
   stowage_graph_heap* heap = nullptr;
@@ -154,6 +174,36 @@ void AddCopies(Operations& all) {
   });
 }
 
+void AddReshaping(Operations& all) {
+  all.emplace_back("compact with nothing to move", kPerBuffer, [](World& w) {
+    return Outcome({stowage_compact(w.storage)});
+  });
+  all.emplace_back("resize to double and back", kPerByte, [](World& w) {
+    return Outcome(
+        {stowage_resize(w.storage, w.growable.id, 2 * w.bytes, &w.growable),
+         stowage_resize(w.storage, w.growable.id, w.bytes, &w.growable),
+         stowage_flush(w.storage)});
+  });
+  all.emplace_back("sleep and wake: pinned", kPerByte, [](World& w) {
+    return Outcome(
+        {stowage_sleep(w.group, w.pinned_pool), stowage_wake(w.group)});
+  });
+  all.emplace_back("export, buffer_import and destroy", kPerByte, [](World& w) {
+    constexpr int kTimeoutMs = 1000;
+    stowage_ticket* ticket = nullptr;
+    stowage_buffer* buffer = nullptr;
+    const absl::Cleanup destroy = [&] {
+      stowage_buffer_destroy(buffer);
+      stowage_ticket_destroy(ticket);
+    };
+    return Outcome(
+        {stowage_export(w.storage, w.shareable, w.sockets[0], kTimeoutMs,
+                        nullptr),
+         stowage_ticket_receive(w.sockets[1], kTimeoutMs, &ticket),
+         stowage_buffer_import(ticket, kTimeoutMs, &buffer, nullptr)});
+  });
+}
+
 }  // namespace
 
 void RegisterCOperations(Gpu& gpu) {
@@ -161,6 +211,7 @@ void RegisterCOperations(Gpu& gpu) {
   AddAllocation(all);
   AddPoolAndTracking(all);
   AddCopies(all);
+  AddReshaping(all);
   RegisterOperations(gpu, "C", all);
 }
 
