@@ -7,6 +7,7 @@ GPU and the stowage package, and exits with 1 if an operation fails.
 
 import argparse
 import json
+import math
 import socket
 import statistics
 import subprocess
@@ -39,7 +40,8 @@ class Timings:
     failures: list[str] = field(default_factory=list)
 
     def add_native(self, program: Path) -> None:
-        flags = ["--benchmark_format=json", f"--benchmark_min_time={SAMPLE_SECONDS}s"]
+        flags = ["--benchmark_format=json", "--benchmark_repetitions=3"]
+        flags.append(f"--benchmark_min_time={SAMPLE_SECONDS / 2}s")
         for interface in ("C\\+\\+", "C"):
             command = [str(program), *flags, f"--benchmark_filter=^{interface}/"]
             run = subprocess.run(command, capture_output=True, text=True, check=False)
@@ -51,8 +53,8 @@ class Timings:
                 times = self.nanoseconds.setdefault((language, name, grows_with), {})
                 if case.get("error_occurred"):
                     self.failures.append(f"{language}, {name}, {scale}: {case['error_message']}")
-                else:
-                    times[scale] = case["real_time"]
+                elif case["run_type"] == "iteration":
+                    times[scale] = min(case["real_time"], times.get(scale, math.inf))
 
     def add(self, interface: str, scale: str, operations: Operations) -> None:
         for name, grows_with, run in operations:
@@ -77,10 +79,10 @@ class Timings:
 
 
 def time_operation(run: Callable[[], object]) -> float:
-    """Returns the median of at least three runs, unless they are slow."""
+    """Returns the median of at least three runs, or the quickest of fewer if they are slow."""
     seconds: list[float] = []
     start = time.perf_counter()
-    while time.perf_counter() - start < SAMPLE_SECONDS * (1 if len(seconds) > 2 else 20):
+    while time.perf_counter() - start < SAMPLE_SECONDS * (1 if len(seconds) > 2 else 50):
         before = time.perf_counter()
         run()
         seconds.append(time.perf_counter() - before)
