@@ -83,6 +83,17 @@ class RelaxedCaptureMode {
   absl::Status status_;
 };
 
+// Makes one driver call, which `name` names, with the context current and in
+// relaxed capture mode.
+template <typename Call>
+absl::Status CallDriver(const Context& context, const char* name, Call call) {
+  const ScopedContext current(context);
+  if (!current.status().ok()) return current.status();
+  const RelaxedCaptureMode relaxed(context.driver());
+  if (!relaxed.status().ok()) return relaxed.status();
+  return CudaStatus(context.driver(), call(), name);
+}
+
 // Has `queue` put work on a new stream, with the context current, and waits for
 // that work alone. Thread-safe, and harms no capture.
 absl::Status RunOnOwnStream(const Context& context,

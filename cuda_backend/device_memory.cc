@@ -7,13 +7,11 @@ namespace stowage {
 
 absl::StatusOr<DeviceMemory> QueryDeviceMemory(int device) {
   STOWAGE_ASSIGN_OR_RETURN(const Context* context, Context::Get(device));
-  const ScopedContext current(*context);
-  STOWAGE_RETURN_IF_ERROR(current.status());
-  const Driver& driver = context->driver();
   size_t available = 0;
   size_t total = 0;
-  STOWAGE_RETURN_IF_ERROR(CudaStatus(
-      driver, driver.MemGetInfo(&available, &total), "cuMemGetInfo"));
+  STOWAGE_RETURN_IF_ERROR(CallDriver(*context, "cuMemGetInfo", [&] {
+    return context->driver().MemGetInfo(&available, &total);
+  }));
   return DeviceMemory{total - available, available, total};
 }
 

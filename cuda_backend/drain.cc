@@ -10,16 +10,14 @@ namespace stowage {
 // Freeing pinned memory waits for the whole context, and is legal during a
 // capture in relaxed mode. tests/driver holds the driver to both.
 absl::Status DrainContext(const Context& context) {
-  const ScopedContext current(context);
-  STOWAGE_RETURN_IF_ERROR(current.status());
   const Driver& driver = context.driver();
-  const RelaxedCaptureMode relaxed(driver);
-  STOWAGE_RETURN_IF_ERROR(relaxed.status());
   void* token = nullptr;
-  STOWAGE_RETURN_IF_ERROR(
-      CudaStatus(driver, driver.MemHostAlloc(&token, 1, 0), "cuMemHostAlloc"));
+  STOWAGE_RETURN_IF_ERROR(CallDriver(context, "cuMemHostAlloc", [&] {
+    return driver.MemHostAlloc(&token, 1, 0);
+  }));
   return Insist([&] {
-    return CudaStatus(driver, driver.MemFreeHost(token), "cuMemFreeHost");
+    return CallDriver(context, "cuMemFreeHost",
+                      [&] { return driver.MemFreeHost(token); });
   });
 }
 

@@ -37,33 +37,24 @@ uint64_t TakeLooseFree(Arena& arena, uint64_t padded) {
 
 }  // namespace
 
-template <typename Call>
-absl::Status DriverPool::Run(const char* name, Call call) {
-  const ScopedContext current(context_);
-  STOWAGE_RETURN_IF_ERROR(current.status());
-  const RelaxedCaptureMode relaxed(driver_);
-  STOWAGE_RETURN_IF_ERROR(relaxed.status());
-  return CudaStatus(driver_, call(), name);
-}
-
 absl::StatusOr<std::shared_ptr<DriverPool>> DriverPool::Create(
     const Context& context, uint64_t capacity,
     std::shared_ptr<UserContexts> users) {
   std::shared_ptr<DriverPool> pool(
       new DriverPool(context, capacity, std::move(users)));
   const Driver& driver = context.driver();
-  STOWAGE_RETURN_IF_ERROR(pool->Run("cuStreamCreate", [&] {
+  STOWAGE_RETURN_IF_ERROR(CallDriver(context, "cuStreamCreate", [&] {
     return driver.StreamCreate(&pool->own_stream_, CU_STREAM_NON_BLOCKING);
   }));
   CUmemPoolProps properties{};
   properties.allocType = CU_MEM_ALLOCATION_TYPE_PINNED;
   properties.location = FullAccessFor(context.device()).location;
-  STOWAGE_RETURN_IF_ERROR(pool->Run("cuMemPoolCreate", [&] {
+  STOWAGE_RETURN_IF_ERROR(CallDriver(context, "cuMemPoolCreate", [&] {
     return driver.MemPoolCreate(&pool->handle_, &properties);
   }));
   // At the default of 0, every synchronisation would empty the pool.
   cuuint64_t threshold = std::numeric_limits<cuuint64_t>::max();
-  STOWAGE_RETURN_IF_ERROR(pool->Run("cuMemPoolSetAttribute", [&] {
+  STOWAGE_RETURN_IF_ERROR(CallDriver(context, "cuMemPoolSetAttribute", [&] {
     return driver.MemPoolSetAttribute(
         pool->handle_, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &threshold);
   }));
@@ -81,7 +72,7 @@ DriverPool::~DriverPool() {
   DropBroker();
   if (inherited()) return;
   const auto insist = [this](const char* name, auto call) {
-    Insist([&] { return Run(name, call); }).IgnoreError();
+    Insist([&] { return CallDriver(context_, name, call); }).IgnoreError();
   };
   if (handle_ != nullptr) {
     Insist([this] { return Trim(); }).IgnoreError();
@@ -95,18 +86,20 @@ DriverPool::~DriverPool() {
 
 absl::Status DriverPool::AddPeer(int device) {
   const CUmemAccessDesc access = FullAccessFor(device);
-  return Run("cuMemPoolSetAccess",
-             [&] { return driver_.MemPoolSetAccess(handle_, &access, 1); });
+  return CallDriver(context_, "cuMemPoolSetAccess", [&] {
+    return driver_.MemPoolSetAccess(handle_, &access, 1);
+  });
 }
 
 absl::StatusOr<uint64_t> DriverPool::Take(uint64_t size, uint64_t alignment,
                                           CUstream stream) {
   CUdeviceptr pointer = 0;
   ++calls_;
-  const absl::Status status = Run("cuMemAllocFromPoolAsync", [&] {
-    return driver_.MemAllocFromPoolAsync(
-        &pointer, size + alignment - kMinAlignment, handle_, stream);
-  });
+  const absl::Status status =
+      CallDriver(context_, "cuMemAllocFromPoolAsync", [&] {
+        return driver_.MemAllocFromPoolAsync(
+            &pointer, size + alignment - kMinAlignment, handle_, stream);
+      });
   if (KindOf(status) == ErrorKind::kOutOfMemory) return 0;
   STOWAGE_RETURN_IF_ERROR(status);
   const uint64_t address = RoundUp(pointer, alignment);
@@ -126,8 +119,8 @@ absl::Status DriverPool::GiveBack(Range range, CUstream stream) {
   ++calls_;
   handed_out_ -= range.size();
   return Insist([&] {
-    return Run("cuMemFreeAsync",
-               [&] { return driver_.MemFreeAsync(pointer, stream); });
+    return CallDriver(context_, "cuMemFreeAsync",
+                      [&] { return driver_.MemFreeAsync(pointer, stream); });
   });
 }
 
@@ -192,8 +185,8 @@ void DriverPool::Settle(Range range) {
 }
 
 absl::Status DriverPool::SynchronizeOwnStream() {
-  return Run("cuStreamSynchronize",
-             [&] { return driver_.StreamSynchronize(own_stream_); });
+  return CallDriver(context_, "cuStreamSynchronize",
+                    [&] { return driver_.StreamSynchronize(own_stream_); });
 }
 
 absl::StatusOr<bool> DriverPool::Reserve(uint64_t bytes) {
@@ -220,9 +213,10 @@ void DriverPool::MarkFrees(Arena& arena) {
 void DriverPool::ObserveMarks() {
   absl::erase_if(marks_, [this](const auto& mark) {
     CUevent event = static_cast<CudaEvent*>(mark.second->event())->handle();
-    return mark.second->Passed() && Run("cuEventSynchronize", [&] {
-                                      return driver_.EventSynchronize(event);
-                                    }).ok();
+    return mark.second->Passed() &&
+           CallDriver(context_, "cuEventSynchronize", [&] {
+             return driver_.EventSynchronize(event);
+           }).ok();
   });
   prune_at_ = 2 * marks_.size() + kFewMarks;
 }
@@ -239,14 +233,14 @@ absl::Status DriverPool::ReleaseSettled() {
   STOWAGE_RETURN_IF_ERROR(SynchronizeOwnStream());
   ++calls_;
   last_held_ = 0;
-  return Run("cuMemPoolTrimTo",
-             [&] { return driver_.MemPoolTrimTo(handle_, 0); });
+  return CallDriver(context_, "cuMemPoolTrimTo",
+                    [&] { return driver_.MemPoolTrimTo(handle_, 0); });
 }
 
 uint64_t DriverPool::Attribute(CUmemPool_attribute attribute) {
   cuuint64_t value = 0;
   Insist([&] {
-    return Run("cuMemPoolGetAttribute", [&] {
+    return CallDriver(context_, "cuMemPoolGetAttribute", [&] {
       return driver_.MemPoolGetAttribute(handle_, attribute, &value);
     });
   }).IgnoreError();
@@ -262,7 +256,7 @@ void DriverPool::ReadHeld(Statistics& statistics) {
 
 void DriverPool::ResetPeakHeld() {
   cuuint64_t zero = 0;
-  Run("cuMemPoolSetAttribute", [&] {
+  CallDriver(context_, "cuMemPoolSetAttribute", [&] {
     return driver_.MemPoolSetAttribute(
         handle_, CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH, &zero);
   }).IgnoreError();

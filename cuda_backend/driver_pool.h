@@ -49,9 +49,6 @@ class DriverPool final : public Pool {
   void ReadHeld(Statistics& statistics) override;
   void ResetPeakHeld() override;
 
-  // Runs `call` with the context current, in relaxed capture mode.
-  template <typename Call>
-  absl::Status Run(const char* name, Call call);
   // Address 0 if there is no room.
   absl::StatusOr<uint64_t> Take(uint64_t size, uint64_t alignment,
                                 CUstream stream);

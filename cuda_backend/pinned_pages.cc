@@ -87,28 +87,18 @@ void PinnedPages::Populate(Range range) const {
 }
 
 absl::Status PinnedPages::Register(Range range) {
-  const ScopedContext current(context_);
-  STOWAGE_RETURN_IF_ERROR(current.status());
-  const Driver& driver = context_.driver();
-  const RelaxedCaptureMode relaxed(driver);
-  STOWAGE_RETURN_IF_ERROR(relaxed.status());
-  return Count(CudaStatus(
-      driver,
-      driver.MemHostRegister(
-          At(range.begin), range.size(),
-          CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP),
-      "cuMemHostRegister"));
+  return Count(CallDriver(context_, "cuMemHostRegister", [&] {
+    return context_.driver().MemHostRegister(
+        At(range.begin), range.size(),
+        CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP);
+  }));
 }
 
 absl::Status PinnedPages::Unmap(Range range) {
-  const ScopedContext current(context_);
-  STOWAGE_RETURN_IF_ERROR(current.status());
-  const Driver& driver = context_.driver();
-  const RelaxedCaptureMode relaxed(driver);
-  STOWAGE_RETURN_IF_ERROR(relaxed.status());
   STOWAGE_RETURN_IF_ERROR(
-      Count(CudaStatus(driver, driver.MemHostUnregister(At(range.begin)),
-                       "cuMemHostUnregister")));
+      Count(CallDriver(context_, "cuMemHostUnregister", [&] {
+        return context_.driver().MemHostUnregister(At(range.begin));
+      })));
   return HostAddresses::Unmap(range);
 }
 

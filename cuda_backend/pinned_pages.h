@@ -23,7 +23,7 @@ class PinnedPages final : public HostAddresses {
   absl::StatusOr<Page> Create(uint64_t offset, uint64_t size) override;
   absl::Status Release(Page page) override;
   absl::Status Map(uint64_t address, Page page) override;
-  // The driver may wait for the device.
+  // The driver waits for the running kernels.
   absl::Status Unmap(Range range) override;
   absl::Status Drain() override;
 

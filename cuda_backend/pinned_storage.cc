@@ -191,25 +191,20 @@ absl::StatusOr<Buffer> AllocWriteCombined(int device, uint64_t size) {
   STOWAGE_ASSIGN_OR_RETURN(const Context* context, Context::Get(device));
   Region region{0, size, StorageKind::Pinned(device), context->handle()};
   if (size == 0) return Buffer::Unowned(region);
-  const ScopedContext current(*context);
-  STOWAGE_RETURN_IF_ERROR(current.status());
-  const Driver& driver = context->driver();
-  const RelaxedCaptureMode relaxed(driver);
-  STOWAGE_RETURN_IF_ERROR(relaxed.status());
   void* start = nullptr;
-  STOWAGE_RETURN_IF_ERROR(CudaStatus(
-      driver,
-      driver.MemHostAlloc(&start, size,
-                          CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP |
-                              CU_MEMHOSTALLOC_WRITECOMBINED),
-      "cuMemHostAlloc"));
+  STOWAGE_RETURN_IF_ERROR(CallDriver(*context, "cuMemHostAlloc", [&] {
+    return context->driver().MemHostAlloc(&start, size,
+                                          CU_MEMHOSTALLOC_PORTABLE |
+                                              CU_MEMHOSTALLOC_DEVICEMAP |
+                                              CU_MEMHOSTALLOC_WRITECOMBINED);
+  }));
   region.address = reinterpret_cast<uint64_t>(start);
-  return Buffer::Own(region, std::shared_ptr<void>(start, [context](void* at) {
-                       const ScopedContext freeing(*context);
-                       if (!freeing.status().ok()) return;
-                       const RelaxedCaptureMode unseen(context->driver());
-                       context->driver().MemFreeHost(at);
-                     }));
+  const auto release = [context](void* at) {
+    CallDriver(*context, "cuMemFreeHost", [&] {
+      return context->driver().MemFreeHost(at);
+    }).IgnoreError();
+  };
+  return Buffer::Own(region, std::shared_ptr<void>(start, release));
 }
 
 }  // namespace stowage

@@ -22,15 +22,12 @@ absl::Status NotWholeError(uint64_t size) {
 // The driver opens it to close on exec.
 absl::StatusOr<Descriptor> ExportPage(const Context& context,
                                       CUmemGenericAllocationHandle handle) {
-  const ScopedContext current(context);
-  STOWAGE_RETURN_IF_ERROR(current.status());
-  const Driver& driver = context.driver();
   int descriptor = -1;
-  STOWAGE_RETURN_IF_ERROR(CudaStatus(
-      driver,
-      driver.MemExportToShareableHandle(
-          &descriptor, handle, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0),
-      "cuMemExportToShareableHandle"));
+  STOWAGE_RETURN_IF_ERROR(
+      CallDriver(context, "cuMemExportToShareableHandle", [&] {
+        return context.driver().MemExportToShareableHandle(
+            &descriptor, handle, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0);
+      }));
   return Descriptor(descriptor);
 }
 

@@ -292,6 +292,7 @@ TEST_F(KindsTest, TheHostCanWaitForABuffersStorageAlone) {
 }
 
 TEST_F(KindsTest, TheDriversPoolGivesBackWhatItHoldsOverTheLimit) {
+  if (!OnRealGpu()) GTEST_SKIP() << "the fake's pool does not fragment";
   constexpr uint64_t kStep = 32 * kMiB;
   ASSERT_OK_AND_ASSIGN(const auto device,
                        CudaDevice::Create(0, CudaDevice::Backing::kDriverPool));
