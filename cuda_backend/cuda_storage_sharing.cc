@@ -244,7 +244,7 @@ absl::Status CudaStorage::EndBorrows(uint64_t generation,
   if (!HasDriverEvent(fence)) {
     const BiasedLock::Guard guard(arena.lock());
     // If this fails, the fence gets its event from a later tick.
-    status = arena.clock().Tick();
+    status = arena.clock().TickInOwnCall();
   }
   absl::erase_if(borrowed_, [&](const auto& entry) {
     if (entry.second.generation >= generation) return false;

@@ -104,7 +104,7 @@ absl::StatusOr<std::shared_ptr<CudaEvent>> CudaStream::RecordOn(
   return event;
 }
 
-absl::StatusOr<std::shared_ptr<Event>> CudaStream::Record() {
+absl::StatusOr<std::shared_ptr<Event>> CudaStream::RecordInOwnCall() {
   const ScopedContext current(context_);
   STOWAGE_RETURN_IF_ERROR(current.status());
   // The legacy stream runs behind every living thread's per-thread stream.
@@ -122,8 +122,17 @@ absl::StatusOr<std::shared_ptr<Event>> CudaStream::Record() {
   STOWAGE_ASSIGN_OR_RETURN(std::shared_ptr<CudaEvent> event, RecordOn(stream));
   // The stream's own thread may have begun a capture, or exited, in between.
   STOWAGE_RETURN_IF_ERROR(check());
-  // Or begun and ended one, whose event would never pass.
-  if (event->WasCaptured()) return CapturingError();
+  return event;
+}
+
+absl::StatusOr<std::shared_ptr<Event>> CudaStream::Record() {
+  STOWAGE_ASSIGN_OR_RETURN(std::shared_ptr<Event> event, RecordInOwnCall());
+  // The stream's own thread may even have begun and ended a capture meanwhile,
+  // whose event would never pass.
+  if (!IsLegacyStream(handle_) &&
+      static_cast<CudaEvent&>(*event).WasCaptured()) {
+    return CapturingError();
+  }
   return event;
 }
 

@@ -78,6 +78,7 @@ class CudaStream final : public Stream {
 
   // Fails with kUnavailable for the per-thread stream of a thread that is gone.
   absl::StatusOr<std::shared_ptr<Event>> Record() override;
+  absl::StatusOr<std::shared_ptr<Event>> RecordInOwnCall() override;
   absl::StatusOr<bool> Wait(Event& event) override;
   uint64_t name() const override {
     return reinterpret_cast<uintptr_t>(handle_);

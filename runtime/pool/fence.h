@@ -35,6 +35,12 @@ class Stream {
   // the stream's work goes into a graph.
   virtual absl::StatusOr<std::shared_ptr<Event>> Record() = 0;
 
+  // The same in a call that uses the stream, whose user so runs no whole
+  // capture meanwhile.
+  virtual absl::StatusOr<std::shared_ptr<Event>> RecordInOwnCall() {
+    return Record();
+  }
+
   // Puts the stream's later work behind `event`, without blocking the host.
   // False if it cannot wait for that event, or not now.
   virtual absl::StatusOr<bool> Wait(Event& event) = 0;

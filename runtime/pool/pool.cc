@@ -157,7 +157,7 @@ absl::Status Pool::OutOfMemoryError(uint64_t size) {
 
 absl::Status Pool::Upkeep(Arena& arena) {
   if (broker_ != nullptr) broker_->Upkeep(arena);
-  absl::Status status = arena.clock().Tick();
+  absl::Status status = arena.clock().TickInOwnCall();
   // A stream that is being captured, or whose thread has exited, takes no
   // event. Its frees are good all the same, and wait for a later tick or a
   // drain.

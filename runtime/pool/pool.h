@@ -246,7 +246,7 @@ class Pool : public MemoryPool, public std::enable_shared_from_this<Pool> {
 
   // In pool_reclaim.cc.
   static bool MayTick(Arena& arena, const Arena* caller, Effort effort);
-  static bool IsBusy(Member& member);
+  bool IsBusy(Member& member) const;
   uint64_t least_tail() const;
   void LimitTail(Arena& arena);
   void RetireAllCooling();

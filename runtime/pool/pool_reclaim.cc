@@ -46,17 +46,18 @@ void Pool::LimitTail(Arena& arena) {
 }
 
 // A stream that is at work, and uses most of what it has, would soon come for
-// the rest again. It keeps that if taking it would stall its thread, or was
-// done only just now: the pool then grows until the streams stop robbing each
-// other.
-bool Pool::IsBusy(Member& member) {
+// the rest again. It keeps that if taking it would stall its thread; or if that
+// was done only just now, and it is a trifle of the pool. The pool then grows
+// until the streams stop robbing each other.
+bool Pool::IsBusy(Member& member) const {
   constexpr uint64_t kAllocationsBetweenHarvests = 128;
   Arena& arena = *member.arena;
   const uint64_t allocations = arena.usage().allocations.get();
+  const uint64_t spare = arena.spare_bytes();
   if (std::exchange(member.seen_allocations, allocations) != allocations &&
-      arena.spare_bytes() < arena.usage().padded() &&
+      spare < arena.usage().padded() &&
       (arena.lock().IsOwnedByAnotherThread() ||
-       allocations < member.spared_until)) {
+       (allocations < member.spared_until && spare <= demand_ / 32))) {
     return true;
   }
   member.spared_until = allocations + kAllocationsBetweenHarvests;

@@ -39,11 +39,12 @@ void StreamClock::LogNewFree(Range range) {
   CountUnfenced(range.size());
 }
 
-absl::Status StreamClock::Tick() {
+absl::Status StreamClock::TickBy(
+    absl::StatusOr<std::shared_ptr<Event>> (Stream::*record)()) {
   if (stream_ == nullptr) {
     return MakeError(ErrorKind::kCapturing, "the stream is being captured");
   }
-  STOWAGE_ASSIGN_OR_RETURN(std::shared_ptr<Event> event, stream_->Record());
+  STOWAGE_ASSIGN_OR_RETURN(std::shared_ptr<Event> event, (*stream_.*record)());
   if (unfenced_bytes_ <= tail_bytes_) {
     if (rest_ticks_ > 0) --rest_ticks_;
   } else if (++ticks_ % ticks_per_doubling_ == 0) {

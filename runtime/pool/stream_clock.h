@@ -44,7 +44,8 @@ class StreamClock {
   bool awaited() const { return awaited_.load(std::memory_order_relaxed); }
 
   // Records an event, which then covers every free so far.
-  absl::Status Tick();
+  absl::Status Tick() { return TickBy(&Stream::Record); }
+  absl::Status TickInOwnCall() { return TickBy(&Stream::RecordInOwnCall); }
   // The same with an event from elsewhere that is behind the stream's work.
   void TickWith(std::shared_ptr<Event> event);
   // Null before the first tick.
@@ -96,6 +97,8 @@ class StreamClock {
   static constexpr uint64_t kSlowDoubling = 512;
 
   void LogNewFree(Range range);
+  absl::Status TickBy(
+      absl::StatusOr<std::shared_ptr<Event>> (Stream::*record)());
 
   bool logs_frees_;
   const Reach reach_;
