@@ -92,12 +92,15 @@ absl::StatusOr<UniqueBuffer> CudaStorage::Own(const StorageHandle& handle) {
   return UniqueBuffer(
       RegionOf({.pointer = buffer->allocation().address, .size = handle.size}),
       handle, {.lease = buffer.get()},
-      [ledger = ledger_, device = device_, buffer, id = handle.id] {
+      [ledger = ledger_, device = device_, buffer = buffer,
+       id = handle.id]() mutable {
         if (InForkedChild()) return;
         // A capture in progress may have used the buffer's address.
         const auto graph = device->captures_->ObserveStreamOf(*ledger->arena());
         if (graph.ok() && *graph != nullptr) (*graph)->Hold(buffer);
         ledger->Discard(id);
+        buffer = nullptr;
+        ledger->pool()->HurryToBroker(*ledger->arena());
       });
 }
 

@@ -26,14 +26,23 @@ void BuffersInUse::Free(uint64_t address, FencePtr fence) {
 }
 
 void BuffersInUse::PoisonLatestFrees(uint64_t stream_key,
-                                     absl::FunctionRef<bool(Range)> poison) {
+                                     absl::FunctionRef<Fill(Range)> poison) {
   const std::lock_guard lock(mutex_);
   const auto line = lines_.find(stream_key);
   if (line == lines_.end()) return;
-  std::deque<Freed>& freed = line->second.freed;
+  auto& [freed, bytes] = line->second;
   for (auto it = freed.rbegin();
        it != freed.rend() && it->fence->event() == nullptr; ++it) {
-    if (!it->buffer.poisoned) it->buffer.poisoned = poison(it->buffer.bytes);
+    GuardedBuffer& buffer = it->buffer;
+    if (buffer.poisoned) continue;
+    const Fill fill = poison(buffer.bytes);
+    buffer.poisoned = fill == Fill::kQueued;
+    if (fill == Fill::kPerhapsCaptured) {
+      bytes -= buffer.block.size;
+      live_.emplace(buffer.bytes.begin, buffer);
+      freed.erase(std::next(it).base());
+      return;
+    }
   }
 }
 

@@ -26,10 +26,16 @@ class BuffersInUse {
   void Free(uint64_t address, FencePtr fence);
 
   // Offers `poison` each buffer that was freed since the stream's last tick and
-  // is not poisoned yet. It returns whether it has queued the fill on that
-  // stream, where the buffer's fence will then be behind it.
+  // is not poisoned yet, to queue the fill on that stream.
+  enum class Fill {
+    kNotQueued,
+    // The buffer's fence will be behind it.
+    kQueued,
+    // A graph may run it at any time, so the buffer is in use for good.
+    kPerhapsCaptured,
+  };
   void PoisonLatestFrees(uint64_t stream_key,
-                         absl::FunctionRef<bool(Range)> poison);
+                         absl::FunctionRef<Fill(Range)> poison);
 
   // Takes out the freed buffers whose fences have passed.
   std::vector<GuardedBuffer> TakePassed();

@@ -27,7 +27,7 @@ WriteChecker::WriteChecker(Pool& pool, std::unique_ptr<Poisoner> poisoner)
 WriteChecker::~WriteChecker() {
   CheckAtTheEnd();
   for (const GuardedBuffer& buffer : quarantine_) Sell(buffer.block);
-  // Only a device that has failed, and runs no more work, leaves any of these.
+  // No buffer is live, and the device has been waited for or has failed.
   for (const GuardedBuffer& buffer : in_use_.All()) Sell(buffer.block);
   pool_.CloseArena(*stock_);
 }
@@ -139,7 +139,15 @@ void WriteChecker::Upkeep(Arena& arena) {
     return;
   }
   in_use_.PoisonLatestFrees(arena.clock().key(), [&](Range bytes) {
-    return poisoner_->PoisonOn(stream->handle(), bytes).ok();
+    using enum BuffersInUse::Fill;
+    const bool queued = poisoner_->PoisonOn(stream->handle(), bytes).ok();
+    // The stream's own thread may have begun a capture in between. To
+    // assume so loses the block, so a question that fails is asked again.
+    const auto blocked = stream->IsBlocked();
+    if (blocked.ok() ? *blocked : stream->IsBlocked().value_or(true)) {
+      return kPerhapsCaptured;
+    }
+    return queued ? kQueued : kNotQueued;
   });
 }
 

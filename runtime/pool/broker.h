@@ -22,8 +22,8 @@ class Broker {
   virtual absl::StatusOr<std::optional<Allocation>> Allocate(Arena& arena,
                                                              uint64_t size) = 0;
 
-  // The caller holds the arena's lock, in a call that uses its stream, and will
-  // tick its clock next.
+  // The caller holds the arena's lock, and will tick its clock next. The
+  // stream, if there is one, exists, but may be another thread's.
   virtual void Upkeep(Arena& arena) = 0;
 
   // Frees every block that no buffer needs. The caller holds no lock.

@@ -115,6 +115,9 @@ class Pool : public MemoryPool, public std::enable_shared_from_this<Pool> {
   void Collect(const Arena& caller);
   // The same after a wait for the device, which passes all streams' fences.
   absl::Status CollectAfterDrain();
+  // Collect and Upkeep, on any thread, after a lease on a storage's buffer was
+  // dropped. Does nothing if there is no broker.
+  void HurryToBroker(Arena& arena);
 
   // The most that the pool can hold.
   uint64_t ceiling() const { return std::min(capacity_, limit()); }

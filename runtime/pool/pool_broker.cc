@@ -35,6 +35,13 @@ absl::Status Pool::CollectAfterDrain() {
   return absl::OkStatus();
 }
 
+void Pool::HurryToBroker(Arena& arena) {
+  if (broker_ == nullptr) return;
+  Collect(arena);
+  const std::lock_guard lock(arena.lock());
+  if (arena.NeedsUpkeep()) Upkeep(arena).IgnoreError();
+}
+
 void Pool::DropBroker() {
   Broker* broker = broker_.release();
   // A forked child must make none of the calls that its destructor would.

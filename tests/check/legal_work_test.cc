@@ -2,6 +2,7 @@
 // reported: the fixture ends each test with a check.
 
 #include <cstdint>
+#include <optional>
 #include <thread>
 #include <vector>
 
@@ -74,6 +75,21 @@ TEST_P(LegalWorkTest, AGraphMayWriteWhatItKeepsAndItsCaptureSurvives) {
     graph.Launch(stream());
     EXPECT_OK(device_->CheckWrites());
   }
+}
+
+TEST_P(LegalWorkTest, PoisonThatACaptureSwallowsHitsNoLaterBuffer) {
+  STOWAGE_REQUIRE_FAKE();
+  ASSERT_OK_AND_ASSIGN(UniqueBuffer buffer, storage_->AllocBuffer(1000));
+  std::optional<TestGraph> graph;
+  BeforeNextCall(DriverCall::kMemsetD8Async, [&] { graph.emplace(stream()); });
+  buffer = {};
+  ASSERT_CUDA(graph.value().End());
+  ASSERT_OK(device_->pool().Trim());
+  const CUdeviceptr later = Malloc(1000);
+  FillPattern(stream(), later, 1000, 1);
+  graph.value().Launch(stream());
+  VerifyPattern(stream(), later, 1000, 1);
+  Synchronize(stream());
 }
 
 TEST_P(LegalWorkTest, AGraphsTemporariesMayAddUpToMoreThanThePool) {

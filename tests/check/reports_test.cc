@@ -89,6 +89,14 @@ TEST_P(ReportsTest, WriteLaunchedRightAfterTheFlushOfAHandle) {
       "to 999");
 }
 
+TEST_P(ReportsTest, WriteLaunchedRightAfterAUniqueBuffersEnd) {
+  ASSERT_OK_AND_ASSIGN(UniqueBuffer buffer, storage_->AllocBuffer(1000));
+  const CUdeviceptr address = buffer.region().address;
+  buffer = {};
+  PlantWrite(stream(), address, 999);
+  ExpectOneReport("after it was freed, at offset 999");
+}
+
 TEST_P(ReportsTest, LateWriteToABufferThatTwoStreamsUsed) {
   const TestStream other;
   const CUdeviceptr pointer = Malloc(1000);
