@@ -171,11 +171,23 @@ def test_a_receiver_lets_go_of_the_memory_on_an_idle_card(torch, child):
     assert torch.cuda.mem_get_info()[0] - free >= size
 
 
-def test_sparse_empty_and_repeated_tensors(torch):
+def test_a_reduction_made_by_the_caller_is_exported_once(torch):
+    queue = torch.multiprocessing.get_context("spawn").Queue()
+    through_pickle(torch.ones(1))
+    descriptors = len(os.listdir("/proc/self/fd"))
+    for value in range(20):
+        queue.put(torch.multiprocessing.reductions.reduce_tensor(torch.full((1,), value)))
+        rebuild, arguments = queue.get(timeout=PATIENCE)
+        assert rebuild(*arguments).item() == value
+    assert len(os.listdir("/proc/self/fd")) <= descriptors + 2
+
+
+def test_sparse_empty_conjugate_and_repeated_tensors(torch):
     dense = torch.eye(4)
     sparse, empty, again = through_pickle((dense.to_sparse(), torch.empty(0, 3), dense))
     assert sparse.to_dense().equal(dense)
     assert empty.shape == (0, 3)
+    assert through_pickle(torch.tensor(1 + 2j).conj()).item() == 1 - 2j
     assert through_pickle(dense).data_ptr() == again.data_ptr()
     dense.untyped_storage().resize_(0)
     dense.untyped_storage().resize_(64)

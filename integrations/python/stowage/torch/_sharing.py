@@ -38,6 +38,8 @@ def install() -> None:
     reductions.reduce_tensor = reduce
     for kind in (torch.Tensor, torch.nn.Parameter, *torch._tensor_classes):
         multiprocessing.reduction.register(kind, reduce)
+    # So that Queue.put's search knows it for a resource, and exports nothing.
+    multiprocessing.reduction.register(_Outgoing, _Outgoing.__reduce__)
     torch.UntypedStorage.share_memory_ = _moving(torch.UntypedStorage.share_memory_)
     _queues.prepare_in_put(reduce)
 
@@ -70,14 +72,22 @@ def _reduce_tensor(stock: Callable[[torch.Tensor], _Reduction], tensor: torch.Te
         return stock(tensor)
     torch.utils.hooks.warn_if_has_hooks(tensor)
     place = (tensor.storage_offset(), tensor.size(), tensor.stride(), tensor.requires_grad)
+    marks = torch._utils.get_tensor_metadata(tensor)  # Of a conjugate or negative view.
     storage = _Outgoing.of(tensor.untyped_storage())
-    return _rebuild_tensor, (type(tensor), storage, tensor.dtype, place)
+    return _rebuild_tensor, (type(tensor), storage, tensor.dtype, place, marks)
 
 
 def _rebuild_tensor(
-    kind: type, storage: torch.UntypedStorage, dtype: torch.dtype, place: tuple[Any, ...]
+    kind: type,
+    storage: torch.UntypedStorage,
+    dtype: torch.dtype,
+    place: tuple[Any, ...],
+    marks: dict[str, bool],
 ) -> torch.Tensor:
-    return reductions.rebuild_tensor(kind, reductions.rebuild_typed_storage(storage, dtype), place)
+    typed = reductions.rebuild_typed_storage(storage, dtype)
+    tensor = reductions.rebuild_tensor(kind, typed, place)
+    torch._utils.set_tensor_metadata(tensor, marks)
+    return tensor
 
 
 class _Outgoing:
@@ -101,34 +111,48 @@ class _Outgoing:
         stream = drained_stream(device)
         near, far = socket.socketpair()
         with near, far:
-            _allow_descriptors_past(far.fileno())
+            _allow_more_descriptors(far)
             _export(
                 self._storage.data_ptr(), size, device, stream, near.fileno(), _NO_TIMEOUT, None
             )
             return _rebuild_storage, (self._key, _pass_on(far))
 
 
-def _allow_descriptors_past(latest: int) -> None:
+def _allow_more_descriptors(line: socket.socket) -> None:
     """Each storage on its way counts four times towards the limit, which a large model reaches."""
+    with line.dup() as probe:
+        open_already = probe.fileno()  # A new descriptor gets the lowest free number.
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if 4 * latest > soft:
+    if 4 * open_already > soft:
         resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
 
 
-_spawning = threading.local()
+class _Inheritance(threading.local):
+    """Descriptors for a child that this thread is spawning.
+
+    The child takes them at its start, which is after the pickling. They stay open until this thread
+    pickles for another child, or this one's Process is gone.
+    """
+
+    _closer: "weakref.finalize[[], Any] | None" = None
+
+    def keep(self, child: object, line: socket.socket) -> socket.socket:
+        current = self._closer and self._closer.peek()
+        if not current or current[0] is not child:
+            if self._closer:
+                self._closer()
+            self._lines = contextlib.ExitStack()
+            self._closer = weakref.finalize(child, self._lines.close)
+        return self._lines.enter_context(line.dup())
+
+
+_inheritance = _Inheritance()
 
 
 def _pass_on(line: socket.socket) -> Any:
     """What gives the receiver a descriptor of `line`, which the caller may close."""
-    child = multiprocessing.context.get_spawning_popen()
-    if child is not None:
-        # A child inherits the descriptor at its start, which is after the pickling and before this
-        # thread pickles for another.
-        if getattr(_spawning, "child", lambda: None)() is not child:
-            getattr(_spawning, "close", lambda: None)()
-            _spawning.child, _spawning.lines = weakref.ref(child), contextlib.ExitStack()
-            _spawning.close = weakref.finalize(child, _spawning.lines.close)
-        line = _spawning.lines.enter_context(line.dup())
+    if child := multiprocessing.context.get_spawning_popen():
+        line = _inheritance.keep(child, line)
     return multiprocessing.reduction.DupFd(line.fileno())
 
 
