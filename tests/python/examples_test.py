@@ -3,7 +3,6 @@
 import runpy
 
 import pytest
-import stowage
 
 
 @pytest.mark.parametrize(
@@ -12,8 +11,3 @@ import stowage
 def test_an_example_runs(fake_gpu, capsys, name, printed):
     runpy.run_path(f"examples/python/{name}.py", run_name="__main__")
     assert printed in capsys.readouterr().out
-
-
-def test_the_checked_mode_is_off_unless_it_is_asked_for(fake_gpu):
-    with pytest.raises(stowage.UnavailableError, match="STOWAGE_CHECK"):
-        stowage.check_writes()

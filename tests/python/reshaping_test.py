@@ -147,3 +147,8 @@ def test_a_wake_that_runs_out_of_memory_can_be_tried_again(pool):
 def test_bad_input_names_its_cause(pool, action, cause):
     with pytest.raises(stowage.InvalidArgumentError, match=cause):
         action(pool)
+
+
+def test_the_checked_mode_is_off_unless_it_is_asked_for(fake_gpu):
+    with pytest.raises(stowage.UnavailableError, match="STOWAGE_CHECK"):
+        stowage.check_writes()
