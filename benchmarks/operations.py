@@ -79,10 +79,11 @@ class Timings:
 
 
 def time_operation(run: Callable[[], object]) -> float:
-    """Returns the median of at least three runs, or the quickest of fewer if they are slow."""
+    """Warms up, then returns the median of at least three runs, or of fewer if they are slow."""
+    run()
     seconds: list[float] = []
     start = time.perf_counter()
-    while time.perf_counter() - start < SAMPLE_SECONDS * (1 if len(seconds) > 2 else 50):
+    while time.perf_counter() - start < SAMPLE_SECONDS * (1 if len(seconds) > 2 else 10):
         before = time.perf_counter()
         run()
         seconds.append(time.perf_counter() - before)
@@ -192,7 +193,7 @@ def main() -> int:
             commands = command_operations(options.command.absolute(), live, Path(folder))
             timings.add("The command", scale, commands)
     options.out.write_text(timings.report(), encoding="utf-8")
-    print(timings.report(), *timings.failures, sep="\n")
+    print(timings.report(), *dict.fromkeys(timings.failures), sep="\n")
     return 1 if timings.failures else 0
 
 

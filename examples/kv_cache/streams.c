@@ -20,7 +20,7 @@ CUstream create_stream(void) {
   CUstream stream = NULL;
   const int made = find != NULL && CALL(Init, 2000, 0) &&
                    CALL(DevicePrimaryCtxRetain, 7000, &context, 0) &&
-                   CALL(CtxSetCurrent, 4000, context) &&
+                   CALL(CtxPushCurrent, 4000, context) &&
                    CALL(StreamCreate, 2000, &stream, CU_STREAM_NON_BLOCKING);
   return made ? stream : NULL;
 }
