@@ -5,7 +5,6 @@
 #include <map>
 #include <mutex>
 
-#include "absl/functional/function_ref.h"
 #include "stowage/runtime/error.h"
 #include "stowage/runtime/pool/mapping.h"
 
@@ -70,15 +69,6 @@ NEXT:
 constexpr uint64_t kThreadsInABlock = 256;
 constexpr uint64_t kMostBlocks = 2048;
 
-absl::Status Run(const Context& context, const char* name,
-                 absl::FunctionRef<CUresult()> call) {
-  const ScopedContext current(context);
-  STOWAGE_RETURN_IF_ERROR(current.status());
-  const RelaxedCaptureMode relaxed(context.driver());
-  STOWAGE_RETURN_IF_ERROR(relaxed.status());
-  return CudaStatus(context.driver(), call(), name);
-}
-
 // Loaded once for each context and, like the context, never given back.
 absl::StatusOr<CUfunction> FindWriteKernel(const Context& context) {
   struct Loaded {
@@ -90,13 +80,13 @@ absl::StatusOr<CUfunction> FindWriteKernel(const Context& context) {
   const std::lock_guard lock(loaded->mutex);
   if (!loaded->modules.contains(&context)) {
     CUmodule image = nullptr;
-    STOWAGE_RETURN_IF_ERROR(Run(context, "cuModuleLoadData", [&] {
+    STOWAGE_RETURN_IF_ERROR(CallDriver(context, "cuModuleLoadData", [&] {
       return driver.ModuleLoadData(&image, kFindWritePtx);
     }));
     loaded->modules[&context] = image;
   }
   CUfunction kernel = nullptr;
-  STOWAGE_RETURN_IF_ERROR(Run(context, "cuModuleGetFunction", [&] {
+  STOWAGE_RETURN_IF_ERROR(CallDriver(context, "cuModuleGetFunction", [&] {
     return driver.ModuleGetFunction(&kernel, loaded->modules[&context],
                                     "stowage_find_write");
   }));
@@ -110,10 +100,10 @@ absl::StatusOr<std::unique_ptr<Poisoner>> Poisoner::Create(
   std::unique_ptr<Poisoner> self(new Poisoner(context));
   const Driver& driver = context.driver();
   STOWAGE_ASSIGN_OR_RETURN(self->find_write_, FindWriteKernel(context));
-  STOWAGE_RETURN_IF_ERROR(Run(context, "cuStreamCreate", [&] {
+  STOWAGE_RETURN_IF_ERROR(CallDriver(context, "cuStreamCreate", [&] {
     return driver.StreamCreate(&self->stream_, CU_STREAM_NON_BLOCKING);
   }));
-  STOWAGE_RETURN_IF_ERROR(Run(context, "cuMemHostAlloc", [&] {
+  STOWAGE_RETURN_IF_ERROR(CallDriver(context, "cuMemHostAlloc", [&] {
     return driver.MemHostAlloc(&self->found_, sizeof(uint64_t),
                                CU_MEMHOSTALLOC_DEVICEMAP);
   }));
@@ -122,7 +112,7 @@ absl::StatusOr<std::unique_ptr<Poisoner>> Poisoner::Create(
 
 Poisoner::~Poisoner() {
   const auto insist = [this](const char* name, auto call) {
-    Insist([&] { return Run(context_, name, call); }).IgnoreError();
+    Insist([&] { return CallDriver(context_, name, call); }).IgnoreError();
   };
   if (found_ != nullptr) {
     insist("cuMemFreeHost", [&] { return driver_.MemFreeHost(found_); });
@@ -133,7 +123,7 @@ Poisoner::~Poisoner() {
 }
 
 absl::Status Poisoner::PoisonOn(CUstream stream, Range range) const {
-  return Run(context_, "cuMemsetD8Async", [&] {
+  return CallDriver(context_, "cuMemsetD8Async", [&] {
     return driver_.MemsetD8Async(range.begin, kPoison, range.size(), stream);
   });
 }
@@ -144,8 +134,8 @@ absl::Status Poisoner::Poison(Range range) {
 }
 
 absl::Status Poisoner::Wait() {
-  return Run(context_, "cuStreamSynchronize",
-             [&] { return driver_.StreamSynchronize(stream_); });
+  return CallDriver(context_, "cuStreamSynchronize",
+                    [&] { return driver_.StreamSynchronize(stream_); });
 }
 
 absl::Status Poisoner::LaunchSearch(Range range) {
@@ -153,7 +143,7 @@ absl::Status Poisoner::LaunchSearch(Range range) {
   std::array<void*, 4> arguments = {&range.begin, &range.end, &poison, &found_};
   const uint64_t blocks = std::min(
       range.size() / (kThreadsInABlock * sizeof(poison)) + 1, kMostBlocks);
-  return Run(context_, "cuLaunchKernel", [&] {
+  return CallDriver(context_, "cuLaunchKernel", [&] {
     return driver_.LaunchKernel(find_write_, blocks, 1, 1, kThreadsInABlock, 1,
                                 1, 0, stream_, arguments.data(), nullptr);
   });
