@@ -93,6 +93,11 @@ CUresult calls::DeviceGetCount(int* count) {
   return CUDA_SUCCESS;
 }
 
+CUresult calls::DeviceGetName(char* name, int capacity, CUdevice device) {
+  absl::SNPrintF(name, capacity, "Fake GPU %d", device);
+  return CheckDevice(device);
+}
+
 CUresult calls::DeviceGetUuid(CUuuid* uuid, CUdevice device) {
   absl::SNPrintF(uuid->bytes, sizeof(uuid->bytes), "fake device %03d", device);
   return CheckDevice(device);
