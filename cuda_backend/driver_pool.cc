@@ -133,9 +133,8 @@ absl::Status DriverPool::Upkeep(Arena& arena) {
     status.Update(GiveBack(range, stream->handle()));
   }
   arena.loose_frees().clear();
-  // A trim may be unable to touch such a stream, and KeepToLimit touches none.
-  if (arena.clock().reach() != Reach::kAlways || limit() != kNoLimit)
-    MarkFrees(arena);
+  // A trim may be unable to touch such a stream.
+  if (arena.clock().reach() != Reach::kAlways) MarkFrees(arena);
   if (arena.NeedsUpkeep()) status.Update(Pool::Upkeep(arena));
   return status;
 }
@@ -159,7 +158,6 @@ Pool::Provided DriverPool::Provide(const Request& request) {
            stream != nullptr ? stream->handle() : own_stream_));
   if (address == 0) return std::nullopt;
   handed_out_ += padded;
-  KeepToLimit();
   if (stream == nullptr) {
     if (absl::Status status = SynchronizeOwnStream(); !status.ok()) {
       Settle({address, address + padded});
@@ -167,17 +165,6 @@ Pool::Provided DriverPool::Provide(const Request& request) {
     }
   }
   return arena.Admit(address, request.size, kNoBlock);
-}
-
-// The driver grows rather than join free pieces, and keeps those.
-void DriverPool::KeepToLimit() {
-  if (limit() == kNoLimit) return;
-  const uint64_t held = Attribute(CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT);
-  if (held > std::max(limit(), std::exchange(last_held_, held))) {
-    // The buffer is good in any case, and the next growth tries again.
-    ReleaseSettled().IgnoreError();
-    last_held_ = Attribute(CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT);
-  }
 }
 
 void DriverPool::Settle(Range range) {
@@ -232,7 +219,6 @@ absl::Status DriverPool::ReleaseSettled() {
   }
   STOWAGE_RETURN_IF_ERROR(SynchronizeOwnStream());
   ++calls_;
-  last_held_ = 0;
   return CallDriver(context_, "cuMemPoolTrimTo",
                     [&] { return driver_.MemPoolTrimTo(handle_, 0); });
 }

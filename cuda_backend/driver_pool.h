@@ -20,9 +20,8 @@ namespace stowage {
 // The fallback for devices without virtual memory management: every buffer is
 // an allocation of its own from a stream-ordered pool of the driver's, so that
 // compute-sanitizer also sees each buffer's bounds. The limit applies to the
-// bytes handed out. The driver holds more for them, in steps of 32 MiB;
-// whenever that grows past the limit, the steps that nothing uses are given
-// back.
+// bytes handed out. The driver holds them in steps of 32 MiB and reuses free
+// steps before it grows, but partly used ones can take it past the limit.
 class DriverPool final : public Pool {
  public:
   static absl::StatusOr<std::shared_ptr<DriverPool>> Create(
@@ -53,7 +52,6 @@ class DriverPool final : public Pool {
   absl::StatusOr<uint64_t> Take(uint64_t size, uint64_t alignment,
                                 CUstream stream);
   absl::Status GiveBack(Range range, CUstream stream);
-  void KeepToLimit();
   // The driver trims only memory whose free the host has seen finish, by an
   // event or a stream. So a trim needs an event behind each stream's frees.
   void MarkFrees(Arena& arena);
@@ -69,8 +67,6 @@ class DriverPool final : public Pool {
   CUstream own_stream_ = nullptr;
   std::atomic<uint64_t> handed_out_{0};
   std::atomic<uint64_t> calls_{0};
-  // At the last allocation under a limit. Guarded by the pool's mutex.
-  uint64_t last_held_ = 0;
 
   std::mutex marks_mutex_;
   // By the key of the stream.

@@ -291,8 +291,7 @@ TEST_F(KindsTest, TheHostCanWaitForABuffersStorageAlone) {
   EXPECT_FALSE(IsBusy(*stream_));
 }
 
-TEST_F(KindsTest, TheDriversPoolGivesBackWhatItHoldsOverTheLimit) {
-  if (!OnRealGpu()) GTEST_SKIP() << "the fake's pool does not fragment";
+TEST_F(KindsTest, TheDriversPoolJoinsFreeStepsAndStaysWithinTheLimit) {
   constexpr uint64_t kStep = 32 * kMiB;
   ASSERT_OK_AND_ASSIGN(const auto device,
                        CudaDevice::Create(0, CudaDevice::Backing::kDriverPool));
