@@ -3,11 +3,13 @@
 import contextlib
 import itertools
 import json
+import math
 import os
 import signal
 import subprocess
 import tempfile
 import time
+import timeit
 from collections.abc import Callable
 from typing import Any
 
@@ -86,6 +88,33 @@ class Worker:
         self._complaints.close()
 
 
+class Cores:
+    """On a shared host a core is slow whenever its hardware sibling is busy, which soon changes."""
+
+    QUIET = 1.15  # Times the quickest probe so far.
+
+    def __init__(self) -> None:
+        self.all = sorted(os.sched_getaffinity(0))
+        self._next = itertools.cycle(self.all)
+        self._quickest = min(map(self._probe, self.all))
+
+    def _probe(self, core: int) -> float:
+        os.sched_setaffinity(0, [core])
+        seconds = min(timeit.repeat(lambda: sum(range(200)), number=50, repeat=2))
+        os.sched_setaffinity(0, self.all)
+        return seconds
+
+    def quiet_one(self) -> int:
+        """Returns the next core that is quiet now, or else the least slow."""
+        best = (math.inf, 0)
+        for core in itertools.islice(self._next, len(self.all)):
+            best = min(best, (self._probe(core), core))
+            if best[0] <= self.QUIET * self._quickest:
+                break
+        self._quickest = min(self._quickest, best[0])
+        return best[1]
+
+
 def measure_once(worker: Worker, results: Results) -> None:
     """For figures that repeat, on a card that the worker has to itself."""
     with contextlib.closing(worker):
@@ -103,24 +132,23 @@ def measure_in_rounds(
 ) -> None:
     """Goes round the cases until `seconds` have passed, and at least once.
 
-    All allocators run a case back to back and on the same core, so that they meet the same host.
-    The core and the order change each time, so that neither favours any of them.
+    All allocators run a case back to back, so that they meet the same host, and each on a core
+    that was quiet just before. The order changes each time, so that it favours none of them.
     """
     start = clock()
-    cores = sorted(os.sched_getaffinity(0))
     for worker in workers:
         worker.wait_until_ready(results)
+    cores = Cores()
     cases = list(dict.fromkeys(case for worker in workers for case in worker.cases))
     for turn, case in enumerate(itertools.cycle(cases)):
         round_number, position = divmod(turn, len(cases))
         if round_number > 0 and (clock() - start >= seconds or not any(w.cases for w in workers)):
             break
-        shift = round_number + position
-        allowed = cores if case == "threads_8" else [cores[shift % len(cores)]]
-        first = shift % len(workers)
+        first = (round_number + position) % len(workers)
         order = workers[first:] + workers[:first]
         for worker in order[:: -1 if round_number % 2 else 1]:
             if case in worker.cases:
+                allowed = cores.all if case == "threads_8" else [cores.quiet_one()]
                 worker.measure(case, allowed, results)
     for worker in workers:
         worker.close()

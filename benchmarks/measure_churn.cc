@@ -18,8 +18,11 @@ namespace stowage::bench {
 namespace {
 
 // Samples are bounded by time, since allocators differ a thousandfold. One is
-// long enough to hold its share of rare, slow calls such as remaps.
-constexpr double kSampleSeconds = 0.01;
+// long enough to hold its share of rare, slow calls such as remaps. Many
+// buffers take longer to settle.
+double SampleSeconds(const Workload& workload) {
+  return workload.fill.size() < 100'000 ? 0.01 : 0.02;
+}
 constexpr size_t kSamples = 5;
 constexpr int kWarmUpSamples = 6;
 constexpr size_t kEventsBetweenClockReads = 512;
@@ -78,7 +81,7 @@ class Churner {
       const auto events = churn.subspan(next_, kEventsBetweenClockReads);
       STOWAGE_RETURN_IF_ERROR(player_->Play(events));
       next_ = (next_ + events.size()) % churn.size();
-    } while (watch.seconds() < kSampleSeconds);
+    } while (watch.seconds() < SampleSeconds(workload_));
     return 2 * watch.nanoseconds() / (player_->played() - before);
   }
 

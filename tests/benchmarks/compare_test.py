@@ -12,7 +12,7 @@ import compare_report
 import write_docs
 from compare_results import MICRO_CASES, PEERS, Results
 from compare_targets import all_targets
-from compare_turns import Worker, measure_in_rounds, measure_once
+from compare_turns import Cores, Worker, measure_in_rounds, measure_once
 
 
 @pytest.fixture
@@ -128,8 +128,18 @@ def test_allocators_take_turns_on_one_core_and_each_keeps_its_best_round(tmp_pat
         assert run.figures[name]["a"] == {"ns": 3, "remaps": 5}
     turns = [line.split() for line in (tmp_path / "log").read_text().splitlines()]
     for start in range(0, len(turns), 3):
-        assert len({(case, core) for _, case, core in turns[start : start + 3]}) == 1
+        assert len({case for _, case, _core in turns[start : start + 3]}) == 1
     assert {name for name, *_ in turns[::3]} == {"x", "y", "z"}
+
+
+def test_the_next_quiet_core_is_chosen_or_else_the_least_slow(monkeypatch):
+    seconds = {0: 1.6, 1: 1.1, 2: 1.0}
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: set(seconds))
+    monkeypatch.setattr(Cores, "_probe", lambda _, core: seconds[core])
+    cores = Cores()
+    assert [cores.quiet_one() for _ in range(3)] == [1, 2, 1]
+    seconds.update({0: 1.5, 1: 1.7, 2: 1.6})
+    assert cores.quiet_one() == 0
 
 
 def test_the_docs_take_a_runs_tables_by_heading(results):
