@@ -10,7 +10,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <chrono>
 #include <cstdint>
 #include <functional>
 #include <iostream>
@@ -28,6 +27,7 @@
 #include "stowage/cuda_backend/pinned_storage.h"
 #include "stowage/runtime/disk_storage.h"
 #include "stowage/runtime/error.h"
+#include "stowage/tools/timing.h"
 
 namespace stowage::bench {
 namespace {
@@ -49,16 +49,13 @@ absl::StatusOr<Race> RunRace(size_t rounds, const Side& ours,
   std::vector<double> times[2];  // NOLINT(modernize-avoid-c-arrays)
   for (size_t round = 0; round <= rounds; ++round) {
     for (const size_t side : {round % 2, 1 - round % 2}) {
-      const auto start = std::chrono::steady_clock::now();
+      const Stopwatch watch;
       STOWAGE_RETURN_IF_ERROR(side == 0 ? ours() : theirs());
-      const std::chrono::duration<double> taken =
-          std::chrono::steady_clock::now() - start;
-      if (round > 0) times[side].push_back(taken.count());
+      if (round > 0) times[side].push_back(watch.seconds());
     }
     STOWAGE_RETURN_IF_ERROR(between());
   }
-  for (std::vector<double>& side : times) std::sort(side.begin(), side.end());
-  return Race{times[0][rounds / 2], times[1][rounds / 2]};
+  return Race{Median(times[0]), Median(times[1])};
 }
 
 template <typename Function>
