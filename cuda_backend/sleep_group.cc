@@ -7,35 +7,20 @@
 #include "stowage/cuda_backend/copier.h"
 #include "stowage/runtime/error.h"
 #include "stowage/runtime/pool/annex.h"
-#include "stowage/runtime/pool/mapping.h"
 #include "stowage/runtime/pool/page_pool.h"
 
 namespace stowage {
 namespace {
 
-// Runs `copy` on a stream of its own, which no capture can involve, and waits.
 absl::Status WithCopier(const Context& context,
                         absl::FunctionRef<absl::Status(Copier&)> copy) {
-  const ScopedContext current(context);
-  STOWAGE_RETURN_IF_ERROR(current.status());
-  const Driver& driver = context.driver();
-  const RelaxedCaptureMode relaxed(driver);
-  STOWAGE_RETURN_IF_ERROR(relaxed.status());
-  CUstream stream = nullptr;
-  STOWAGE_RETURN_IF_ERROR(
-      CudaStatus(driver, driver.StreamCreate(&stream, CU_STREAM_NON_BLOCKING),
-                 "cuStreamCreate"));
-  const absl::Cleanup destroy = [&] {
-    Insist([&] {
-      return CudaStatus(driver, driver.StreamDestroy(stream),
-                        "cuStreamDestroy");
-    }).IgnoreError();
-  };
-  STOWAGE_ASSIGN_OR_RETURN(const auto copier,
-                           Copier::Create(context.device(), stream));
-  absl::Status status = copy(*copier);
-  status.Update(copier->Wait());
-  return status;
+  return RunOnOwnStream(context, [&](CUstream stream) -> absl::Status {
+    STOWAGE_ASSIGN_OR_RETURN(const auto copier,
+                             Copier::Create(context.device(), stream));
+    absl::Status status = copy(*copier);
+    status.Update(copier->Wait());
+    return status;
+  });
 }
 
 }  // namespace
