@@ -31,8 +31,8 @@ namespace stowage {
 //
 // Most tensors die young, so a buffer first sits in a direct-mapped array, and
 // moves to the hash map only if a newer one needs its place. The array grows
-// with the number of buffers, as long as it fits a core's cache. Keys are
-// multiples of 2^kKeyShift. Not thread-safe.
+// while that happens often. Keys are ids, which count up, if kKeyShift is 0,
+// and otherwise multiples of 2^kKeyShift. Not thread-safe.
 template <int kKeyShift>
 class BufferTable {
  public:
@@ -72,13 +72,14 @@ class BufferTable {
   [[gnu::always_inline]] bool TakeIf(uint64_t key, Meanwhile meanwhile,
                                      Take take) {
     Recent& recent = PlaceOf(key);
-    if (ABSL_PREDICT_TRUE(Holds(recent, key))) {
-      if (ABSL_PREDICT_FALSE(!take(recent.allocation, meanwhile())))
-        return false;
-      recent.key = 0;
-      return true;
+    __builtin_prefetch(&recent, 1);
+    const auto result = meanwhile();
+    if (ABSL_PREDICT_FALSE(!Holds(recent, key))) {
+      return TakeOlderIf(key, result, take);
     }
-    return TakeOlderIf(key, meanwhile, take);
+    if (ABSL_PREDICT_FALSE(!take(recent.allocation, result))) return false;
+    recent.key = 0;
+    return true;
   }
 
   // Calls visit(key, allocation) for every buffer.
@@ -94,13 +95,16 @@ class BufferTable {
 
  private:
   static constexpr size_t kFewestPlaces = 256;
-  static constexpr size_t kMostPlaces = 8192;
+  // Up to here the array fits a core's cache, and may as well be sparse.
+  static constexpr size_t kCheapPlaces = 8192;
   static constexpr uint64_t kGoldenRatio = 0x9e3779b97f4a7c15;
 
   struct alignas(32) Recent {
     uint64_t key = 0;
     Allocation allocation;
   };
+
+  using Places = std::vector<Recent, HugePageAllocator<Recent>>;
 
   // Keys are ids and addresses that Stowage chose, so one multiplication mixes
   // them well enough.
@@ -118,23 +122,32 @@ class BufferTable {
   Recent& PlaceOf(uint64_t key) {
     // Ids count up, so the newest never collide.
     if constexpr (kKeyShift == 0) return recent_[key & mask_];
-    return recent_[((key >> kKeyShift) * kGoldenRatio >> 48) & mask_];
+    return recent_[((key >> kKeyShift) * kGoldenRatio >> 32) & mask_];
   }
 
   // Keys in different places stay so when there are more.
   void Resize(size_t places) {
-    const std::vector<Recent> before =
-        std::exchange(recent_, std::vector<Recent>(places));
+    const Places before = std::exchange(recent_, Places(places));
     mask_ = places - 1;
     for (const Recent& recent : before) {
       if (recent.key != 0) PlaceOf(recent.key) = recent;
     }
   }
 
+  // Whether it pays to grow, now that `key` has found its place taken.
+  bool IsCrowded(uint64_t key) {
+    const size_t places = mask_ + 1;
+    if (places < kCheapPlaces) return older_.size() > places / 16;
+    if constexpr (kKeyShift > 0) return older_.size() > places / 8;
+    // Buffers that have moved out for good cost nothing, so what counts is
+    // whether a quarter of the last lap's ids found their places taken.
+    if (++collisions_ < places / 4) return false;
+    collisions_ = 0;
+    return key - std::exchange(counted_from_, key) < places;
+  }
+
   [[gnu::noinline]] Recent& Vacate(uint64_t key) {
-    if (mask_ + 1 < kMostPlaces && older_.size() > mask_ / 16) {
-      Resize(2 * (mask_ + 1));
-    }
+    if (IsCrowded(key)) Resize(2 * (mask_ + 1));
     // A fuller map fills with tombstones as buffers come and go, and then
     // spends more on rehashing than on lookups.
     if (older_.size() > older_.capacity() / 8 * 5) {
@@ -142,16 +155,12 @@ class BufferTable {
     }
     Recent& recent = PlaceOf(key);
     if (recent.key != 0) older_.emplace(recent.key, recent.allocation);
-    if constexpr (kKeyShift == 0) older_.prefetch(PlaceOf(key + 2).key);
     return recent;
   }
 
-  template <typename Meanwhile, typename Take>
-  [[gnu::noinline, gnu::flatten]] bool TakeOlderIf(uint64_t key,
-                                                   Meanwhile meanwhile,
+  template <typename Result, typename Take>
+  [[gnu::noinline, gnu::flatten]] bool TakeOlderIf(uint64_t key, Result result,
                                                    Take take) {
-    older_.prefetch(key);
-    const auto result = meanwhile();
     const auto it = older_.find(key);
     if (it == older_.end() || !take(it->second, result)) return false;
     older_.erase(it);
@@ -163,11 +172,13 @@ class BufferTable {
     return it == older_.end() ? nullptr : &it->second;
   }
 
-  std::vector<Recent> recent_;
+  Places recent_;
   size_t mask_ = 0;
   absl::flat_hash_map<uint64_t, Allocation, Hash, std::equal_to<>,
                       HugePageAllocator<std::pair<const uint64_t, Allocation>>>
       older_;
+  size_t collisions_ = 0;
+  uint64_t counted_from_ = 0;
 };
 
 }  // namespace stowage

@@ -51,11 +51,14 @@ constexpr uint64_t IslandBudget(uint64_t demand) {
   return 2 * demand + 2 * kMaxPageSize;
 }
 
-// How much a small heap of `size` bytes takes at a time.
+// How much a small heap of `size` bytes takes at a time: past the budget, which
+// its padding alone can nearly fill, and within it.
+constexpr uint64_t LeastSmallHeapStep(uint64_t size) {
+  return std::clamp(RoundDown(size / 128, kGranule), kGranule, kMaxPageSize);
+}
 constexpr uint64_t SmallHeapStep(uint64_t size) {
-  const uint64_t step =
-      std::max(std::min(size / 16, kCommonPageSize), size / 128);
-  return std::clamp(RoundDown(step, kGranule), kGranule, kMaxPageSize);
+  return std::max(RoundDown(std::min(size / 16, kCommonPageSize), kGranule),
+                  LeastSmallHeapStep(size));
 }
 
 }  // namespace stowage

@@ -97,7 +97,11 @@ Pool::Provided PagePool::ProvideSmallCheaply(const Request& request) {
 Pool::Provided PagePool::ProvideByMapping(const Request& request) {
   if (!source_->joins_pages()) return ProvideOnIsland(request);
   if (request.arena.IsSmall(request.size)) {
-    return GrowAndPlace(request, SiteForSmallHeap(kGranule));
+    const uint64_t step =
+        request.effort == Effort::kCalm
+            ? LeastSmallHeapStep(request.arena.small().heap().size())
+            : kGranule;
+    return GrowAndPlace(request, SiteForSmallHeap(step));
   }
   const uint64_t padded = request.arena.PaddedSize(request.size);
   StitchPlan plan = PlanStitch(free_, pages_, padded);
@@ -258,9 +262,13 @@ Allocation PagePool::PlaceInWindow(const Request& request, Window window) {
 }
 
 Pool::Provided PagePool::GrowAndPlace(const Request& request, Range site) {
-  STOWAGE_ASSIGN_OR_RETURN(const bool grown, Grow(site, request.size));
+  // A small heap's pages are seldom stitched, so they may be of the largest
+  // size.
+  const bool small = request.arena.IsSmall(request.size);
+  STOWAGE_ASSIGN_OR_RETURN(const bool grown,
+                           Grow(site, small ? kNoLimit : request.size));
   if (!grown) return std::nullopt;
-  if (request.arena.IsSmall(request.size)) {
+  if (small) {
     request.arena.small().heap().Add(site);
     return TryArena(request.arena, request.size);
   }

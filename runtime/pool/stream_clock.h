@@ -93,6 +93,8 @@ class StreamClock {
  private:
   static constexpr size_t kMaxLoggedFrees = 1024;
   static constexpr uint64_t kRestTicks = 64;
+  // How much the tail grows each time the stream is found resting as expected.
+  static constexpr uint64_t kTrust = 8;
   static constexpr uint64_t kQuickDoubling = 64;
   static constexpr uint64_t kSlowDoubling = 512;
 
