@@ -116,6 +116,7 @@ absl::Status Copier::Run(Ends ends, bool queued,
 
   for (const Buffer* end : ends) {
     Lease* lease = end->traits().lease;
+    if (lease != nullptr) STOWAGE_RETURN_IF_ERROR(lease->CheckAwake());
     if (HasStream(*end) && !IsOnThisStream(*lease)) {
       STOWAGE_RETURN_IF_ERROR(
           OrderBehind({lease->arena(), nullptr}, *stream_, nullptr));

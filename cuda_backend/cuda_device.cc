@@ -182,12 +182,15 @@ absl::StatusOr<CUdeviceptr> CudaDevice::Malloc(uint64_t size, CUstream stream) {
 absl::StatusOr<CUdeviceptr> CudaDevice::Malloc(uint64_t size, CUstream stream,
                                                const Placement& placement) {
   if (placement.IsOrdinary()) return Malloc(size, stream);
-  if (placement.max_size > 0) {
-    return MakeError(ErrorKind::kInvalidArgument,
-                     "only a handle from Alloc can have a max_size");
-  }
+  STOWAGE_RETURN_IF_ERROR(CheckFixedSize(placement));
   STOWAGE_ASSIGN_OR_RETURN(Annex * annex, AnnexFor(size, placement));
   return pointers_->MallocIn(*annex, size, stream);
+}
+
+absl::Status CudaDevice::CheckFixedSize(const Placement& placement) {
+  if (placement.max_size == 0) return absl::OkStatus();
+  return MakeError(ErrorKind::kInvalidArgument,
+                   "only a handle from Alloc can have a max_size");
 }
 
 absl::StatusOr<PagePool*> CudaDevice::VirtualPool() {

@@ -103,6 +103,7 @@ class CudaDevice : public std::enable_shared_from_this<CudaDevice> {
   friend class GraphHeap;
   friend class SleepGroup;
 
+  static absl::Status CheckFixedSize(const Placement& placement);
   absl::StatusOr<PagePool*> VirtualPool();
   // Checks the placement, which is not ordinary.
   absl::StatusOr<Annex*> AnnexFor(uint64_t size, const Placement& placement);

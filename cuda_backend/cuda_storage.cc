@@ -61,7 +61,7 @@ CudaStorage::~CudaStorage() {
     (*graph)->SetLastEventOf(ledger_->arena(),
                              stream_->RecordInGraph().value_or(nullptr));
   }
-  if (!borrowed_.empty()) FlushWithBorrows().IgnoreError();
+  if (!borrowed_.empty()) FlushWithChores().IgnoreError();
   ledger_->Close();
 }
 
@@ -108,8 +108,10 @@ absl::Status CudaStorage::UseBinding(const Binding& binding, size_t position,
   const char* fault = nullptr;
   if (!ring_.Made(binding)) {
     fault = "it was made by another storage";
-  } else if (!state.has_slot) {
-    fault = "its slot has been handed out again, or the storage compacted";
+  } else if (!state.is_current) {
+    fault =
+        "its slot has been handed out again, its buffer has shrunk, or the "
+        "storage was compacted";
   } else if (!state.has_buffer && !borrowed_.contains(binding.id)) {
     fault = "a Flush has freed its buffer, or ended the borrow";
   } else if (graph != nullptr || state.is_lent || state.is_asleep ||

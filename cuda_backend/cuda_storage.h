@@ -9,7 +9,6 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
-#include "absl/container/flat_hash_set.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
@@ -87,7 +86,8 @@ class CudaStorage final : public Storage {
   // copy and at the same address. Returns the handle of the whole. Fails with
   // kOutOfRange past that size, and otherwise as Alloc and Get do. The bytes
   // that a shrink gives up are left alone until Flush, as by Dealloc, and then
-  // for as long as a borrower or a graph has the buffer.
+  // for as long as a borrower or a graph has the buffer. Bindings from before
+  // the shrink end with them.
   absl::StatusOr<StorageHandle> Resize(StorageId id, uint64_t size);
 
   // Flushes, packs this storage's buffers with copies on its stream, and trims
@@ -133,7 +133,6 @@ class CudaStorage final : public Storage {
   absl::Status UseAgain(StorageId id, GraphMemory* graph);
   absl::Status HoldForGraph(StorageId id, GraphMemory& graph);
   absl::Status FlushWithChores();
-  absl::Status FlushWithBorrows();
   std::shared_ptr<Fence> NextFence();
   // Ends the borrows whose bindings all came before `generation`. `fence` is
   // from NextFence, with no launch since.
@@ -152,7 +151,6 @@ class CudaStorage final : public Storage {
   const CUstream handle_;
   const Driver& driver_;
   absl::flat_hash_map<StorageId, Borrowed> borrowed_;
-  absl::flat_hash_set<StorageId> shrunk_;
   const std::shared_ptr<CudaDevice> device_;
   const std::shared_ptr<CudaStream> stream_;
   std::vector<void*> argument_pointers_;

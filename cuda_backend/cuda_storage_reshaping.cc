@@ -19,27 +19,27 @@ absl::StatusOr<StorageHandle> CudaStorage::Alloc(uint64_t size,
   STOWAGE_ASSIGN_OR_RETURN(
       const Allocation allocation,
       annex->Allocate(*ledger_->arena(), size, placement.max_size));
-  return ledger_->AdoptLent(allocation, placement.group != nullptr);
+  return ledger_->IssueLent(allocation, placement.group != nullptr);
 }
 
 absl::StatusOr<UniqueBuffer> CudaStorage::AdoptBuffer(
     CUdeviceptr address, uint64_t size, std::shared_ptr<void> owner) {
   STOWAGE_RETURN_IF_ERROR(CheckThread());
   STOWAGE_RETURN_IF_ERROR(device_->VirtualPool().status());
-  return Own(ledger_->AdoptLent(
-      device_->shareable_->Adopt(*ledger_->arena(), {address, address + size},
-                                 std::move(owner)),
-      false));
+  STOWAGE_ASSIGN_OR_RETURN(
+      const Allocation allocation,
+      device_->shareable_->Import(*ledger_->arena(), {address, address + size},
+                                  std::move(owner)));
+  return Own(ledger_->IssueLent(allocation, false));
 }
 
 absl::StatusOr<StorageHandle> CudaStorage::Resize(StorageId id, uint64_t size) {
   STOWAGE_RETURN_IF_ERROR(CheckThread());
   // A capture in progress may have used the bytes that a shrink gives up.
   STOWAGE_ASSIGN_OR_RETURN(const auto graph, ObserveCapture());
-  STOWAGE_ASSIGN_OR_RETURN(const bool shrunk, ledger_->Resize(id, size));
-  if (shrunk) {
+  STOWAGE_RETURN_IF_ERROR(ledger_->Resize(id, size));
+  if (ledger_->has_tail(id)) {
     if (graph != nullptr) HoldForGraph(id, *graph).IgnoreError();
-    shrunk_.insert(id);
     flush_has_chores_ = true;
   }
   return StorageHandle{id, 0, size};

@@ -13,6 +13,7 @@
 #include "stowage/cuda_backend/stream_order.h"
 #include "stowage/runtime/error.h"
 #include "stowage/runtime/ledger.h"
+#include "stowage/runtime/pool/graveyard.h"
 
 namespace stowage {
 namespace {
@@ -29,12 +30,6 @@ absl::StatusOr<std::shared_ptr<SharedBuffer>> Share(Ledger& owner,
                                               allocation, 0, owner.arena(), 0);
       }));
   return std::static_pointer_cast<SharedBuffer>(std::move(lease));
-}
-
-absl::Status CheckAwake(StorageId id, const Lease& lease) {
-  if (lease.allocation().block != kNoBlock) return absl::OkStatus();
-  const BiasedLock::Guard guard(lease.arena()->lock());
-  return Ledger::CheckAwake(id, *lease.arena(), lease.allocation());
 }
 
 }  // namespace
@@ -61,7 +56,7 @@ absl::StatusOr<StorageHandle> CudaStorage::AllocWithCare(uint64_t size) {
         auto buffer,
         graph->Allocate(size, arena, arena.get(),
                         device_->captures_->GroupOf(handle_).get()));
-    return ledger_->Adopt(buffer);
+    return ledger_->IssueLeased(buffer);
   }
   StorageId id;
   if (ledger_->TryAlloc(size, id)) return StorageHandle{id, 0, size};
@@ -75,10 +70,7 @@ absl::StatusOr<UniqueBuffer> CudaStorage::AllocBuffer(uint64_t size) {
 absl::StatusOr<UniqueBuffer> CudaStorage::AllocBuffer(
     uint64_t size, const Placement& placement) {
   STOWAGE_RETURN_IF_ERROR(CheckThread());
-  if (placement.max_size > 0) {
-    return MakeError(ErrorKind::kInvalidArgument,
-                     "only a handle from Alloc can have a max_size");
-  }
+  STOWAGE_RETURN_IF_ERROR(CudaDevice::CheckFixedSize(placement));
   STOWAGE_RETURN_IF_ERROR(ledger_->Upkeep());
   STOWAGE_ASSIGN_OR_RETURN(
       const StorageHandle handle,
@@ -181,7 +173,7 @@ absl::StatusOr<StorageResource> CudaStorage::GetWithCare(
 // binding's Get and its launch.
 absl::Status CudaStorage::UseAgain(StorageId id, GraphMemory* graph) {
   if (const auto it = borrowed_.find(id); it != borrowed_.end()) {
-    STOWAGE_RETURN_IF_ERROR(CheckAwake(id, *it->second.buffer));
+    STOWAGE_RETURN_IF_ERROR(it->second.buffer->CheckAwake());
     return BeginUse(it->second.buffer, graph);
   }
   STOWAGE_ASSIGN_OR_RETURN(const auto buffer,
@@ -217,21 +209,19 @@ absl::Status CudaStorage::DeallocWithCare(StorageId id) {
   return owner->Dealloc(id, temporary);
 }
 
+// The frees go first, so that one event serves them, the borrows and the tails.
 absl::Status CudaStorage::FlushWithChores() {
   if (InForkedChild()) return absl::OkStatus();
-  absl::Status status =
-      borrowed_.empty() ? ledger_->Flush() : FlushWithBorrows();
-  absl::erase_if(shrunk_,
-                 [&](StorageId id) { return ledger_->ReleaseTail(id); });
-  flush_has_chores_ = !shrunk_.empty();
-  return status;
-}
-
-// The frees go first, so that one event serves them and the borrows.
-absl::Status CudaStorage::FlushWithBorrows() {
-  const FencePtr fence = NextFence();
+  // A graph that has gone may still seem to hold a tail.
+  if (ledger_->has_tails()) SweepGraveyard();
+  const FencePtr fence =
+      !borrowed_.empty() || ledger_->HasTailToRelease() ? NextFence() : nullptr;
   absl::Status status = ledger_->Flush();
-  status.Update(EndBorrows(std::numeric_limits<uint64_t>::max(), fence));
+  if (fence != nullptr) {
+    status.Update(EndBorrows(std::numeric_limits<uint64_t>::max(), fence));
+    ledger_->ReleaseTails(fence);
+  }
+  flush_has_chores_ = ledger_->has_tails();
   return status;
 }
 

@@ -13,10 +13,6 @@
 namespace stowage {
 namespace {
 
-// A lease with the key of no stream waits for the pool's next drain: nothing
-// else is known to be behind the launches of a graph.
-constexpr uint64_t kAnyStream = ~uint64_t{0};
-
 constexpr Range kEverywhere = {0, ~uint64_t{0}};
 
 // A size that no heap can have stays as it is, for the pool to refuse.
@@ -67,7 +63,7 @@ absl::StatusOr<CUdeviceptr> GraphHeap::Malloc(uint64_t size, CUstream stream) {
   if (group_ != nullptr) {
     STOWAGE_ASSIGN_OR_RETURN(const Annex* annex,
                              device_->AnnexFor(size, {.group = group_.get()}));
-    if (annex->asleep()) return annex->AsleepError("cannot allocate");
+    STOWAGE_RETURN_IF_ERROR(annex->CheckAwake("cannot allocate"));
   }
   BlockId id = kNoBlock;
   if (size <= Heap::kMaxBlockSize) {
@@ -104,7 +100,7 @@ absl::StatusOr<Range> GraphHeap::Grow(uint64_t size, CUstream stream,
     const std::lock_guard listing(lister_->lock());
     chunks_[range.begin] = {
         range, stream,
-        std::make_unique<Lease>(pool, arena_, *taken, kAnyStream)};
+        std::make_unique<Lease>(pool, arena_, *taken, Pool::kLostStream)};
   }
   if (closed_) ReturnIdleChunks(range);
   STOWAGE_RETURN_IF_ERROR(CheckOpen());

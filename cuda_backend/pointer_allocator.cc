@@ -120,7 +120,7 @@ inline bool PointerAllocator::IsPlainStream(CUstream stream) const {
   }
   if (!freed) return FreeWithCare(pointer, lane, stream);
   // The buffer is free either way, and a later call will try again.
-  if (Identify(lane, stream).ok()) Upkeep(lane);
+  if (FollowStream(lane, stream).ok()) Upkeep(lane);
   return absl::OkStatus();
 }
 

@@ -95,7 +95,7 @@ class PointerAllocator {
   // being captured. Returns the capture's memory in that case.
   absl::StatusOr<std::shared_ptr<GraphMemory>> Visit(Lane& lane,
                                                      CUstream stream);
-  absl::Status Identify(Lane& lane, CUstream stream);
+  absl::Status FollowStream(Lane& lane, CUstream stream);
 
   absl::StatusOr<CUdeviceptr> MallocWithCare(uint64_t size, Lane& lane,
                                              CUstream stream);

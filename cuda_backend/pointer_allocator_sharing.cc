@@ -9,15 +9,9 @@
 #include "stowage/runtime/error.h"
 
 namespace stowage {
-namespace {
-
-// The key of no stream, for a buffer whose own has been destroyed.
-constexpr uint64_t kDestroyedStream = ~uint64_t{0};
-
-}  // namespace
 
 // The stream is not being captured.
-absl::Status PointerAllocator::Identify(Lane& lane, CUstream stream) {
+absl::Status PointerAllocator::FollowStream(Lane& lane, CUstream stream) {
   if (IsLegacyStream(stream)) return absl::OkStatus();
   unsigned long long id = 0;  // NOLINT(google-runtime-int): the driver's type.
   if (stream == CU_STREAM_PER_THREAD) {
@@ -50,7 +44,7 @@ absl::StatusOr<std::shared_ptr<GraphMemory>> PointerAllocator::Visit(
     return MakeError(ErrorKind::kCapturing,
                      "the stream's capture has failed, and must be ended");
   }
-  STOWAGE_RETURN_IF_ERROR(Identify(lane, stream));
+  STOWAGE_RETURN_IF_ERROR(FollowStream(lane, stream));
   return nullptr;
 }
 
@@ -102,7 +96,7 @@ std::shared_ptr<SharedBuffer> PointerAllocator::ShareIn(Lane& lane,
       buffer = std::make_shared<SharedBuffer>(pool_, lane.arena, allocation,
                                               allocation.tag == TagOf(lane)
                                                   ? lane.arena->clock().key()
-                                                  : kDestroyedStream,
+                                                  : Pool::kLostStream,
                                               lane.arena, 0);
     }
     allocation.tag |= kShared;

@@ -51,28 +51,39 @@ Buffer SleepGroup::OnDevice(Range page) const {
                           context.handle()});
 }
 
-absl::Status SleepGroup::CheckNotReentered() const {
-  if (!busy_) return absl::OkStatus();
-  return annex_.AsleepError(
-      "an out-of-memory handler cannot interrupt a Sleep or a Wake");
+// A handler that runs within a Sleep or a Wake must not wait for another: that
+// one's handler may be waiting for this group.
+absl::Status SleepGroup::InTurn(absl::FunctionRef<absl::Status()> change) {
+  if (InForkedChild()) return ForkedChildError();
+  static thread_local int depth = 0;
+  std::unique_lock lock(mutex_, std::defer_lock);
+  if (depth == 0) {
+    lock.lock();
+  } else if (!lock.try_lock() || busy_) {
+    return MakeError(ErrorKind::kAsleep,
+                     "an out-of-memory handler cannot interrupt a group's "
+                     "Sleep or Wake");
+  }
+  ++depth;
+  busy_ = true;
+  const absl::Cleanup done = [&] {
+    busy_ = false;
+    --depth;
+  };
+  return change();
 }
 
 absl::Status SleepGroup::Sleep(Storage* keep_in) {
-  if (InForkedChild()) return ForkedChildError();
-  const std::lock_guard lock(mutex_);
-  STOWAGE_RETURN_IF_ERROR(CheckNotReentered());
-  bool asleep = annex_.asleep();
-  STOWAGE_ASSIGN_OR_RETURN(const std::vector<Range> pages, annex_.Freeze());
-  busy_ = true;
-  const absl::Cleanup unfreeze = [&] {
-    annex_.Unfreeze(asleep);
-    busy_ = false;
-  };
-  if (!asleep && keep_in != nullptr) {
-    STOWAGE_ASSIGN_OR_RETURN(kept_, Save(pages, *keep_in));
-  }
-  asleep = true;
-  return annex_.Vacate();
+  return InTurn([&]() -> absl::Status {
+    bool asleep = annex_.asleep();
+    STOWAGE_ASSIGN_OR_RETURN(const std::vector<Range> pages, annex_.Freeze());
+    const absl::Cleanup unfreeze = [&] { annex_.Unfreeze(asleep); };
+    if (!asleep && keep_in != nullptr) {
+      STOWAGE_ASSIGN_OR_RETURN(kept_, Save(pages, *keep_in));
+    }
+    asleep = true;
+    return annex_.Vacate();
+  });
 }
 
 absl::StatusOr<SleepGroup::Contents> SleepGroup::Save(
@@ -92,21 +103,18 @@ absl::StatusOr<SleepGroup::Contents> SleepGroup::Save(
 }
 
 absl::Status SleepGroup::Wake() {
-  if (InForkedChild()) return ForkedChildError();
-  const std::lock_guard lock(mutex_);
-  STOWAGE_RETURN_IF_ERROR(CheckNotReentered());
-  if (!annex_.asleep()) return absl::OkStatus();
-  STOWAGE_ASSIGN_OR_RETURN(const std::vector<Range> pages, annex_.Freeze());
-  busy_ = true;
-  const absl::Status status = Restore(pages);
-  if (status.ok()) {
-    kept_.clear();
-  } else {
-    annex_.Vacate().IgnoreError();
-  }
-  annex_.Unfreeze(!status.ok());
-  busy_ = false;
-  return status;
+  return InTurn([&]() -> absl::Status {
+    if (!annex_.asleep()) return absl::OkStatus();
+    STOWAGE_ASSIGN_OR_RETURN(const std::vector<Range> pages, annex_.Freeze());
+    absl::Status status = Restore(pages);
+    if (status.ok()) {
+      kept_.clear();
+    } else {
+      annex_.Vacate().IgnoreError();
+    }
+    annex_.Unfreeze(!status.ok());
+    return status;
+  });
 }
 
 absl::Status SleepGroup::Restore(const std::vector<Range>& pages) {

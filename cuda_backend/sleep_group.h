@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "stowage/cuda_backend/cuda_device.h"
@@ -22,10 +23,10 @@ struct Range;
 // at the same addresses, so that pointers and captured graphs stay good. A
 // buffer joins through its Placement.
 //
-// While the group sleeps, its buffers can be freed, but allocating, resizing or
-// resolving one fails with kAsleep. Raw pointers and graphs are unchecked: work
-// that touches a sleeping buffer faults. Thread-safe. No call needs a current
-// context or harms a capture.
+// While the group sleeps, its buffers can be freed, but allocating, resizing,
+// resolving or copying one fails with kAsleep. Raw pointers and graphs are
+// unchecked: work that touches a sleeping buffer faults. Thread-safe. No call
+// needs a current context or harms a capture.
 class SleepGroup final : public GroupPlace {
  public:
   // `label` names the group in errors.
@@ -50,9 +51,9 @@ class SleepGroup final : public GroupPlace {
   // keeps what it has.
   absl::Status Sleep(Storage* keep_in);
 
-  // The contents are back when it returns, or unspecified if they were
-  // discarded. If it fails, as for lack of memory, the group sleeps on with
-  // nothing lost. Does nothing if the group is awake.
+  // Waits for the device. The contents are back when it returns, or unspecified
+  // if they were discarded. If it fails, as for lack of memory, the group
+  // sleeps on with nothing lost. Does nothing if the group is awake.
   absl::Status Wake();
 
  private:
@@ -66,7 +67,7 @@ class SleepGroup final : public GroupPlace {
   absl::StatusOr<Contents> Save(const std::vector<Range>& pages,
                                 Storage& keep_in) const;
   absl::Status Restore(const std::vector<Range>& pages);
-  absl::Status CheckNotReentered() const;
+  absl::Status InTurn(absl::FunctionRef<absl::Status()> change);
 
   const std::string label_;
 

@@ -80,7 +80,7 @@ absl::StatusOr<StorageHandle> Ledger::Alloc(uint64_t size) {
   return StorageHandle{id, 0, size};
 }
 
-StorageHandle Ledger::Adopt(const std::shared_ptr<Lease>& lease) {
+StorageHandle Ledger::IssueLeased(const std::shared_ptr<Lease>& lease) {
   Allocation allocation = lease->allocation();
   allocation.tag = kLeased;
   StorageId id;
@@ -109,7 +109,7 @@ absl::StatusOr<StorageResource> Ledger::Get(const StorageHandle& handle) {
   const BiasedLock::Guard guard(arena_->lock());
   if (!guard.held()) return InheritedError();
   STOWAGE_ASSIGN_OR_RETURN(Allocation * allocation, FindChecked(handle));
-  STOWAGE_RETURN_IF_ERROR(CheckAwake(handle.id, *arena_, *allocation));
+  STOWAGE_RETURN_IF_ERROR(CheckAwake(handle.id, *allocation));
   return Bind(handle, *allocation);
 }
 
@@ -206,10 +206,13 @@ Ledger::BindingState Ledger::StateOf(const Binding& binding) {
       allocation = &free->allocation;
     }
   }
-  const bool has_slot =
-      next_generation_ - binding.generation - 1 < kBindingRingSize;
-  if (allocation == nullptr) return {has_slot};
-  return {has_slot, true, (allocation->tag & kLent) != 0,
+  const auto shortened = shortened_.find(binding.id);
+  const bool is_current =
+      next_generation_ - binding.generation - 1 < kBindingRingSize &&
+      (shortened == shortened_.end() ||
+       binding.generation >= shortened->second);
+  if (allocation == nullptr) return {is_current};
+  return {is_current, true, (allocation->tag & kLent) != 0,
           IsAsleep(*allocation)};
 }
 
@@ -233,7 +236,7 @@ absl::StatusOr<std::shared_ptr<Lease>> Ledger::Share(
     STOWAGE_ASSIGN_OR_RETURN(allocation, FindChecked(handle));
   }
   if (purpose == Purpose::kUse || purpose == Purpose::kLend) {
-    STOWAGE_RETURN_IF_ERROR(CheckAwake(handle.id, *arena_, *allocation));
+    STOWAGE_RETURN_IF_ERROR(CheckAwake(handle.id, *allocation));
   }
   std::shared_ptr<Lease>& lease = leases_[handle.id.value];
   if (lease == nullptr) lease = make(*allocation);

@@ -47,9 +47,9 @@ class Ledger : public std::enable_shared_from_this<Ledger> {
   bool TryAlloc(uint64_t size, StorageId& id);
   absl::StatusOr<StorageHandle> Alloc(uint64_t size);
   // Issues an id for a buffer that an annex has given to the arena.
-  StorageHandle AdoptLent(Allocation allocation, bool may_sleep);
+  StorageHandle IssueLent(Allocation allocation, bool may_sleep);
   // Issues an id for memory from another arena.
-  StorageHandle Adopt(const std::shared_ptr<Lease>& lease);
+  StorageHandle IssueLeased(const std::shared_ptr<Lease>& lease);
 
   // Leaves the binding's slot null. TryGet declines a buffer that is lent, and
   // with an OwnerGuard one that may sleep.
@@ -74,23 +74,25 @@ class Ledger : public std::enable_shared_from_this<Ledger> {
   // False if there is work left for Flush.
   bool TryFlush();
 
-  // Returns whether the buffer has shrunk. Its pages then stay until
-  // ReleaseTail, which is false while a borrower or a graph may still use them.
-  absl::StatusOr<bool> Resize(StorageId id, uint64_t size);
-  bool ReleaseTail(StorageId id);
+  // These are for the storage's thread. A shrunk buffer keeps its pages
+  // until ReleaseTails, and past it while a borrower or a graph may use them.
+  // The bindings from before the shrink then become stale. `fence` is behind
+  // the stream's work so far.
+  absl::Status Resize(StorageId id, uint64_t size);
+  bool HasTailToRelease() const;
+  void ReleaseTails(const FencePtr& fence);
+  bool has_tails() const { return !tails_.empty(); }
+  bool has_tail(StorageId id) const { return tails_.contains(id); }
   // Moves the buffers that have no lease, and makes every binding stale.
   absl::Status Compact(Pool::Copy copy);
 
-  // The caller holds the lock of `arena`, which has the buffer.
-  static absl::Status CheckAwake(StorageId id, const Arena& arena,
-                                 const Allocation& allocation);
-
   // The generation for a binding to a buffer that is not in this ledger.
   uint64_t NewGeneration();
-  // Whether the binding's slot has not been handed out again, whether its
-  // buffer is live or pending here, and whether that is lent or asleep.
+  // Whether the binding has not been outdated, by its slot's reuse or
+  // otherwise, whether its buffer is live or pending here, and whether that is
+  // lent or asleep.
   struct BindingState {
-    bool has_slot;
+    bool is_current;
     bool has_buffer;
     bool is_lent;
     bool is_asleep;
@@ -132,7 +134,16 @@ class Ledger : public std::enable_shared_from_this<Ledger> {
     Allocation allocation;
   };
 
+  struct Tail {
+    // The first that was handed out after the shrink.
+    uint64_t generation = 0;
+    // What kept the tail last time.
+    std::weak_ptr<Lease> lease;
+  };
+
   Ledger(std::shared_ptr<Pool> pool, std::shared_ptr<Arena> arena);
+
+  bool ReleaseTail(StorageId id, Tail& tail, const FencePtr& fence);
 
   // These need the lock.
   StorageId Issue(const Allocation& allocation);
@@ -149,6 +160,7 @@ class Ledger : public std::enable_shared_from_this<Ledger> {
   absl::StatusOr<Allocation*> FindChecked(const StorageHandle& handle);
   absl::Status IdError(StorageId id);
   bool IsAsleep(const Allocation& allocation);
+  absl::Status CheckAwake(StorageId id, const Allocation& allocation);
 
   const std::shared_ptr<Arena> arena_;
   uint64_t next_id_ = 0;
@@ -160,6 +172,9 @@ class Ledger : public std::enable_shared_from_this<Ledger> {
   size_t heaped_ = 0;
   BufferTable<0> buffers_;
   absl::flat_hash_map<uint64_t, std::shared_ptr<Lease>> leases_;
+  absl::flat_hash_map<StorageId, Tail> tails_;
+  // The first good generation, for buffers that have lately lost a tail.
+  absl::flat_hash_map<StorageId, uint64_t> shortened_;
   std::vector<StorageId> id_blocks_;
   const std::shared_ptr<Pool> pool_;
 };

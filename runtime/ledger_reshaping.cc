@@ -1,5 +1,6 @@
 // The ledger's part in buffers that grow, sleep or move.
 
+#include <algorithm>
 #include <mutex>
 #include <utility>
 #include <vector>
@@ -20,7 +21,7 @@ Annex* AnnexOf(const Arena& arena, const Allocation& allocation) {
 
 }  // namespace
 
-StorageHandle Ledger::AdoptLent(Allocation allocation, bool may_sleep) {
+StorageHandle Ledger::IssueLent(Allocation allocation, bool may_sleep) {
   allocation.tag = may_sleep ? kMaySleep : 0;
   const BiasedLock::Guard guard(arena_->lock());
   return {Issue(allocation), 0, allocation.size};
@@ -31,14 +32,13 @@ bool Ledger::IsAsleep(const Allocation& allocation) {
          AnnexOf(*arena_, allocation)->asleep();
 }
 
-absl::Status Ledger::CheckAwake(StorageId id, const Arena& arena,
-                                const Allocation& allocation) {
-  const Annex* annex = AnnexOf(arena, allocation);
-  if (annex == nullptr || !annex->asleep()) return absl::OkStatus();
-  return annex->AsleepError(absl::StrFormat("cannot use buffer %#x", id.value));
+absl::Status Ledger::CheckAwake(StorageId id, const Allocation& allocation) {
+  if (!IsAsleep(allocation)) return absl::OkStatus();
+  return AnnexOf(*arena_, allocation)
+      ->CheckAwake(absl::StrFormat("cannot use buffer %#x", id.value));
 }
 
-absl::StatusOr<bool> Ledger::Resize(StorageId id, uint64_t size) {
+absl::Status Ledger::Resize(StorageId id, uint64_t size) {
   Annex* annex = nullptr;
   uint64_t address = 0;
   {
@@ -58,13 +58,31 @@ absl::StatusOr<bool> Ledger::Resize(StorageId id, uint64_t size) {
   STOWAGE_RETURN_IF_ERROR(annex->Resize(address, size));
   const BiasedLock::Guard guard(arena_->lock());
   STOWAGE_ASSIGN_OR_RETURN(Allocation * allocation, FindChecked({id}));
-  const bool shrunk = size < allocation->size;
+  if (size < allocation->size) tails_[id].generation = next_generation_;
   arena_->Resize(*allocation, size);
   if ((allocation->tag & kLeased) != 0) leases_.at(id.value)->SetSize(size);
-  return shrunk;
+  return absl::OkStatus();
 }
 
-bool Ledger::ReleaseTail(StorageId id) {
+bool Ledger::HasTailToRelease() const {
+  return std::ranges::any_of(tails_, [](const auto& tail) {
+    return tail.second.lease.use_count() <= 1;
+  });
+}
+
+void Ledger::ReleaseTails(const FencePtr& fence) {
+  absl::erase_if(tails_, [&](auto& tail) {
+    return tail.second.lease.use_count() <= 1 &&
+           ReleaseTail(tail.first, tail.second, fence);
+  });
+  if (shortened_.size() <= 2 * kBindingRingSize) return;
+  const BiasedLock::Guard guard(arena_->lock());
+  absl::erase_if(shortened_, [&](const auto& entry) {
+    return next_generation_ - entry.second >= kBindingRingSize;
+  });
+}
+
+bool Ledger::ReleaseTail(StorageId id, Tail& tail, const FencePtr& fence) {
   Annex* annex = nullptr;
   uint64_t address = 0;
   FenceSet fences;
@@ -75,12 +93,13 @@ bool Ledger::ReleaseTail(StorageId id) {
     if ((allocation->tag & kLeased) != 0) {
       // A new holder would need this lock, and sees only the present size.
       const std::shared_ptr<Lease>& lease = leases_.at(id.value);
+      tail.lease = lease;
       if (lease.use_count() > 1) return false;
       fences = lease->fences();
     }
-    fences.Add(arena_->clock().NextFence());
-    // If this fails, the fence gets its event from a later tick.
-    arena_->clock().Tick().IgnoreError();
+    fences.Add(fence);
+    // Only a buffer with a binding from before the shrink needs an entry.
+    if ((allocation->tag & kResolved) != 0) shortened_[id] = tail.generation;
     annex = AnnexOf(*arena_, *allocation);
     address = allocation->address;
   }

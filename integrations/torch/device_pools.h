@@ -7,7 +7,6 @@
 
 #include <algorithm>
 #include <atomic>
-#include <cstdlib>
 #include <vector>
 
 #include "stowage/integrations/c/stowage.h"
@@ -31,8 +30,6 @@ class DevicePools {
  public:
   void SetCount(int count) {
     pools_ = std::vector<std::atomic<stowage_pool*>>(count);
-    checked_ =
-        std::getenv("STOWAGE_CHECK") != nullptr;  // NOLINT: never set here.
   }
   DeviceIndex count() const { return static_cast<DeviceIndex>(pools_.size()); }
 
@@ -53,6 +50,13 @@ class DevicePools {
     // Callers count on a current context after a first tensor.
     const DeviceMemory started(device);
     Check(stowage_device_pool(device, &pool));
+    const stowage_status checking = stowage_check_writes(device);
+    if (checking == STOWAGE_UNAVAILABLE) {
+      stowage_clear_error();
+    } else {
+      checked_ = true;
+      Check(checking);
+    }
     return pools_[device] = pool;
   }
 
@@ -99,7 +103,7 @@ class DevicePools {
 
  private:
   std::vector<std::atomic<stowage_pool*>> pools_;
-  bool checked_ = false;
+  std::atomic<bool> checked_ = false;
 };
 
 }  // namespace stowage::torch

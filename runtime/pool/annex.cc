@@ -6,7 +6,9 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
 #include "stowage/runtime/error.h"
+#include "stowage/runtime/pool/graveyard.h"
 #include "stowage/runtime/pool/mapping.h"
 #include "stowage/runtime/pool/page_pool.h"
 
@@ -32,7 +34,8 @@ void Annex::Close() {
   closed_ = true;
 }
 
-absl::Status Annex::AsleepError(const std::string& what) const {
+absl::Status Annex::CheckAwake(absl::string_view what) const {
+  if (!asleep_) return absl::OkStatus();
   return MakeError(ErrorKind::kAsleep,
                    absl::StrCat(what, ": group \"",
                                 absl::Utf8SafeCEscape(label_), "\" is asleep"));
@@ -48,14 +51,22 @@ absl::StatusOr<Allocation> Annex::Allocate(Arena& arena, uint64_t size,
   return arena.AdmitLent(address, size, *this);
 }
 
-Allocation Annex::Adopt(Arena& arena, Range range,
-                        std::shared_ptr<void> owner) {
+absl::StatusOr<Allocation> Annex::Import(Arena& arena, Range range,
+                                         std::shared_ptr<void> owner) {
   const std::lock_guard lock(pool_.mutex());
   pool_.Reclaim(nullptr, PagePool::Effort::kCalm);
+  if (range.begin == 0 || range.empty() || buffers_.contains(range.begin)) {
+    return MakeError(
+        ErrorKind::kInvalidArgument,
+        absl::StrFormat(
+            "cannot adopt %d bytes at %#x: they are empty, or still "
+            "belong to a buffer that is live or in use",
+            range.size(), range.begin));
+  }
   buffers_.emplace(range.begin, Placed{.block = kNoBlock,
                                        .size = range.size(),
                                        .owner = std::move(owner)});
-  adopted_ += range.size();
+  imported_ += range.size();
   const std::lock_guard arena_lock(arena.lock());
   return arena.AdmitLent(range.begin, range.size(), *this);
 }
@@ -76,7 +87,7 @@ absl::StatusOr<uint64_t> Annex::Place(uint64_t size, uint64_t max_size,
   }
   uint64_t address = 0;
   STOWAGE_RETURN_IF_ERROR(pool_.GrowApart(size, [&]() -> absl::StatusOr<bool> {
-    if (asleep_) return AsleepError("cannot allocate");
+    STOWAGE_RETURN_IF_ERROR(CheckAwake("cannot allocate"));
     STOWAGE_ASSIGN_OR_RETURN(const BlockId block,
                              TakeAddresses(extent, alignment));
     address = addresses_.range(block).begin;
@@ -115,7 +126,7 @@ absl::StatusOr<bool> Annex::TryClaim(Range range) {
 
 absl::Status Annex::Resize(uint64_t address, uint64_t size) {
   std::unique_lock lock(pool_.mutex());
-  if (asleep_) return AsleepError("cannot resize a buffer");
+  STOWAGE_RETURN_IF_ERROR(CheckAwake("cannot resize a buffer"));
   // Another thread may have freed it.
   auto found = buffers_.find(address);
   if (found == buffers_.end()) return absl::OkStatus();
@@ -128,7 +139,7 @@ absl::Status Annex::Resize(uint64_t address, uint64_t size) {
                      before.max_size));
   }
   if (size <= before.claimed) {
-    found->second.size = size;
+    SetSize(found->second, size);
     return absl::OkStatus();
   }
   STOWAGE_RETURN_IF_ERROR(pool_.CheckFits(size));
@@ -140,7 +151,7 @@ absl::Status Annex::Resize(uint64_t address, uint64_t size) {
   };
   // The out-of-memory handler may do anything between two tries.
   return pool_.GrowApart(size - before.size, [&]() -> absl::StatusOr<bool> {
-    if (asleep_) return AsleepError("cannot resize a buffer");
+    STOWAGE_RETURN_IF_ERROR(CheckAwake("cannot resize a buffer"));
     found = buffers_.find(address);
     if (found == buffers_.end()) return true;
     Placed& buffer = found->second;
@@ -148,9 +159,16 @@ absl::Status Annex::Resize(uint64_t address, uint64_t size) {
     STOWAGE_ASSIGN_OR_RETURN(
         const bool grown,
         TryClaim({address + buffer.claimed, address + claimed}));
-    if (grown) buffer = {buffer.block, buffer.max_size, size, claimed};
+    if (grown) SetSize(buffer, size);
     return grown;
   });
+}
+
+void Annex::SetSize(Placed& buffer, uint64_t size) {
+  tail_bytes_ -= buffer.claimed - buffer.size;
+  buffer.size = size;
+  buffer.claimed = std::max(size, buffer.claimed);
+  tail_bytes_ += buffer.claimed - size;
 }
 
 void Annex::Shorten(uint64_t address, FenceSet fences) {
@@ -189,13 +207,15 @@ void Annex::Route(Returned returned) {
     waiting_.Push({std::move(fence), std::move(returned)});
   } else if (const Range range = returned.range; !range.empty()) {
     pages_.Unclaim(range);
+    tail_bytes_ -= range.size();
     --holds_;
   } else {
     const Placed buffer = buffers_.extract(range.begin).mapped();
     if (buffer.block == kNoBlock) {
-      adopted_ -= buffer.size;
+      imported_ -= buffer.size;
       return;
     }
+    tail_bytes_ -= buffer.claimed - buffer.size;
     pages_.Unclaim({range.begin, range.begin + buffer.claimed});
     // A page that would not go must not be exported with another's bytes.
     if (use_ != Use::kExport || pages_.At(range.begin).size == 0) {
@@ -211,12 +231,12 @@ Page Annex::PageAt(uint64_t address) {
 
 absl::StatusOr<std::vector<Range>> Annex::Freeze() {
   if (pool_.inherited()) return InheritedError();
+  SweepGraveyard();
   std::unique_lock lock(pool_.mutex());
   const bool was_asleep = asleep_.exchange(true);
-  // Nothing can have been launched on a sleeping annex.
-  absl::Status status = was_asleep ? absl::OkStatus() : pool_.Drain(lock);
-  if (!status.ok()) {
-    asleep_ = false;
+  // Also before a wake, which then leaves out the buffers freed meanwhile.
+  if (absl::Status status = pool_.Drain(lock); !status.ok()) {
+    asleep_ = was_asleep;
     return status;
   }
   pool_.Reclaim(nullptr, PagePool::Effort::kCalm);

@@ -53,8 +53,10 @@ class Annex final : public Lender {
   absl::StatusOr<Allocation> Allocate(Arena& arena, uint64_t size,
                                       uint64_t max_size);
   // The same for memory that `owner` keeps mapped. That is dropped, under the
-  // pool's mutex, once the work on the freed buffer has passed.
-  Allocation Adopt(Arena& arena, Range range, std::shared_ptr<void> owner);
+  // pool's mutex, once the work on the freed buffer has passed. Fails if
+  // the annex still has a buffer at that address.
+  absl::StatusOr<Allocation> Import(Arena& arena, Range range,
+                                    std::shared_ptr<void> owner);
 
   void TakeBack(uint64_t address, FencePtr fence) override;
   Annex* AsAnnex() override { return this; }
@@ -64,14 +66,15 @@ class Annex final : public Lender {
   absl::Status Resize(uint64_t address, uint64_t size);
   void Shorten(uint64_t address, FenceSet fences);
 
-  // The page of a kExport buffer; of size 0 if none starts at `address`.
+  // The page of a kExport buffer; of size 0 if none starts at `address`. That
+  // of a freed one is found until its work has passed.
   Page PageAt(uint64_t address);
 
   // Sleep. One thread at a time may use the four methods after these two.
 
   // Need no lock.
   bool asleep() const { return asleep_; }
-  absl::Status AsleepError(const std::string& what) const;
+  absl::Status CheckAwake(absl::string_view what) const override;
 
   // Puts the annex to sleep, if it was not, and waits for the device. Returns
   // its pages, none of which is dropped before Unfreeze.
@@ -86,8 +89,10 @@ class Annex final : public Lender {
   // For the pool, under its mutex.
 
   AnnexPages& pages() { return pages_; }
-  // What its buffers would hold if none slept and none were adopted.
-  uint64_t nominal_size() const { return pages_.size() + adopted_; }
+  // What its buffers would hold if none slept and none were imported.
+  uint64_t nominal_size() const { return pages_.size() + imported_; }
+  // The bytes that shrunk buffers have given up, and whose pages still wait.
+  uint64_t tail_bytes() const { return tail_bytes_; }
   // Drops the pages that freed buffers had, as far as their fences have passed.
   void Collect();
   bool IsFinished() const { return closed_ && buffers_.empty() && holds_ == 0; }
@@ -100,7 +105,7 @@ class Annex final : public Lender {
     uint64_t size;
     // At least `size`.
     uint64_t claimed;
-    // Only of an adopted buffer, which has no block and no pages.
+    // Only of an imported buffer, which has no block and no pages.
     std::shared_ptr<void> owner;
   };
 
@@ -115,6 +120,7 @@ class Annex final : public Lender {
                                  uint64_t alignment);
   absl::StatusOr<BlockId> TakeAddresses(uint64_t size, uint64_t alignment);
   absl::StatusOr<bool> TryClaim(Range range);
+  void SetSize(Placed& buffer, uint64_t size);
   void Route(Returned returned);
 
   PagePool& pool_;
@@ -131,7 +137,8 @@ class Annex final : public Lender {
   FenceQueue<Returned> waiting_;
   // The tails that wait, and the resizes in progress.
   uint64_t holds_ = 0;
-  uint64_t adopted_ = 0;
+  uint64_t tail_bytes_ = 0;
+  uint64_t imported_ = 0;
 
   // Takes no other lock.
   std::mutex inbox_mutex_;

@@ -110,7 +110,7 @@ void Arena::FreeOutsideHeaps(uint64_t address, uint64_t size) {
   if (const auto lent = lenders_.extract(address)) {
     Uncount(size, LentSize(size));
     usage_.lent.Subtract(LentSize(size));
-    if (clock_.logs_frees()) clock_.CountUnfenced(size);
+    if (clock_.logs_frees()) clock_.DemandTick();
     lent.mapped()->TakeBack(address, clock_.NextFence());
     return;
   }

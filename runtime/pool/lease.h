@@ -37,6 +37,16 @@ class Lease {
     arena()->Kill(allocation());
   }
 
+  // Fails with kAsleep. The caller holds no arena's lock.
+  absl::Status CheckAwake() const {
+    if (allocation().block != kNoBlock) return absl::OkStatus();
+    const BiasedLock::Guard guard(arena()->lock());
+    const Lender* lender =
+        guard.held() ? arena()->LenderOf(allocation().address) : nullptr;
+    return lender != nullptr ? lender->CheckAwake("cannot use the buffer")
+                             : absl::OkStatus();
+  }
+
   // The buffer has been resized. The caller holds its arena's lock.
   void SetSize(uint64_t size) { retiree_.allocation.size = size; }
 

@@ -3,6 +3,8 @@
 
 #include <cstdint>
 
+#include "absl/status/status.h"
+#include "absl/strings/string_view.h"
 #include "stowage/runtime/pool/fence.h"
 
 namespace stowage {
@@ -22,6 +24,11 @@ class Lender {
 
   // A storage has given the buffer at `address` this id.
   virtual void Identify(uint64_t /*address*/, uint64_t /*id*/) {}
+
+  // Fails if work on the buffer would fault. `what` begins the message.
+  virtual absl::Status CheckAwake(absl::string_view /*what*/) const {
+    return absl::OkStatus();
+  }
 
   // Null unless the buffer is all of what an annex placed.
   virtual Annex* AsAnnex() { return nullptr; }

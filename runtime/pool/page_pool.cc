@@ -53,6 +53,9 @@ absl::Status PagePool::ChangeAccess(
 
 void PagePool::ReadHeld(Statistics& statistics) {
   statistics.held_bytes = Held();
+  for (const auto& annex : annexes_) {
+    statistics.pending_bytes += annex->tail_bytes();
+  }
   statistics.peak_held_bytes = peak_held_;
   statistics.remaps = aliases_.remaps();
   statistics.driver_calls = source_->calls();

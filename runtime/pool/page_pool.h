@@ -77,7 +77,7 @@ class PagePool final : public Pool {
 
   // In page_pool_annexes.cc.
   uint64_t Held() const;
-  // With sleeping and adopted memory too, since that counts as live.
+  // With sleeping and imported memory too, since that counts as live.
   uint64_t Budgeted() const;
   // The ladder for `size` more live bytes in an annex. It takes the mutex, and
   // runs `attempt` under it until that is true.

@@ -36,6 +36,9 @@ namespace stowage {
 // Thread-safe. Callers hold no arena's lock, unless a method says so.
 class Pool : public MemoryPool, public std::enable_shared_from_this<Pool> {
  public:
+  // The key of no stream, for a buffer whose work only a drain is behind.
+  static constexpr uint64_t kLostStream = ~uint64_t{0};
+
   // A freed buffer that goes back to `arena` once `fences` have passed.
   struct Retiree {
     std::shared_ptr<Arena> arena;
@@ -188,7 +191,8 @@ class Pool : public MemoryPool, public std::enable_shared_from_this<Pool> {
   virtual void CollectLent() {}
   // Waits for all work queued so far, without harm to any capture.
   virtual absl::Status DrainDevice() = 0;
-  // Fills in held_bytes, peak_held_bytes, remaps and driver_calls.
+  // Fills in held_bytes, peak_held_bytes, remaps and driver_calls, and adds
+  // what is pending outside the arenas.
   virtual void ReadHeld(Statistics& statistics) = 0;
   virtual void ResetPeakHeld() = 0;
   // The runs of held memory in order, if the subclass knows where they are.

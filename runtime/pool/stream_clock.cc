@@ -79,7 +79,8 @@ void StreamClock::LimitTail(uint64_t least, uint64_t most) {
 
 void StreamClock::NoteWanted(uint64_t used, uint64_t least_tail) {
   const bool foreseen = used == resting_bytes_ && unfenced_bytes_ < kMiB;
-  LimitTail(foreseen ? kTrust * tail_bytes_ : least_tail, most_tail_bytes_);
+  const uint64_t earned = ticks_ > 0 ? kTrust * tail_bytes_ : tail_bytes_;
+  LimitTail(foreseen ? earned : least_tail, most_tail_bytes_);
   ticks_per_doubling_ = foreseen ? kQuickDoubling : kSlowDoubling;
   resting_bytes_ = used;
   rest_ticks_ = kRestTicks;

@@ -64,6 +64,8 @@ class StreamClock {
     if (unfenced_.empty() || unfenced_.back() != range) LogNewFree(range);
   }
   void CountUnfenced(uint64_t bytes) { unfenced_bytes_ += bytes; }
+  // For a free that keeps whole pages from the driver until it is fenced.
+  void DemandTick() { CountUnfenced(tail_bytes_ + 1); }
   // The frees since the last tick, in no order. They may overlap.
   std::vector<Range>& unfenced() { return unfenced_; }
   // `used` is the arena's padded bytes.

@@ -98,6 +98,77 @@ TEST_P(StorageScenario, AShrinkWaitsForBorrowersAndGraphs) {
   EXPECT_EQ(HeldAtRest(storage()), 4 * kStep);
 }
 
+TEST_P(StorageScenario, ABindingFromBeforeAShrinkEndsWithTheFlush) {
+  STOWAGE_REQUIRE_VIRTUAL_MEMORY();
+  const StorageHandle whole = NewFilled(storage(), 8 * kStep, kGrowable);
+  ASSERT_OK_AND_ASSIGN(const auto before, storage().Get(whole));
+  ASSERT_OK_AND_ASSIGN(const auto front, storage().Resize(whole.id, kStep));
+  ASSERT_OK_AND_ASSIGN(const auto after, storage().Get(front));
+  EXPECT_OK(storage().KernelArguments({before}));
+  EXPECT_EQ(pool().statistics().pending_bytes, 7 * kStep);
+  ASSERT_OK(storage().Flush());
+  EXPECT_THAT(storage().KernelArguments({before}),
+              FailsWith(kStaleBinding, "shrunk"));
+  EXPECT_OK(storage().KernelArguments({after}));
+  HeldAtRest(storage());
+  EXPECT_EQ(pool().statistics().pending_bytes, 0);
+}
+
+TEST_P(StorageScenario, OneEventServesAllShrinksOfAFlush) {
+  STOWAGE_REQUIRE_VIRTUAL_MEMORY();
+  for (int i = 0; i < 20; ++i) {
+    ASSERT_OK(storage().Resize(NewFilled(storage(), kMiB, kGrowable).id, 0));
+  }
+  const int64_t events = CallCount(DriverCall::kEventRecord);
+  ASSERT_OK(storage().Flush());
+  EXPECT_EQ(CallCount(DriverCall::kEventRecord), events + 1);
+  EXPECT_EQ(HeldAtRest(storage()), 0);
+}
+
+TEST_P(StorageScenario, ATailGoesAtTheFirstFlushAfterItsGraph) {
+  STOWAGE_REQUIRE_VIRTUAL_MEMORY();
+  STOWAGE_REQUIRE_FAKE();
+  const StorageHandle cache = NewFilled(storage(), kStep, kGrowable);
+  {
+    TestGraph graph(stream());
+    ASSERT_OK(storage().Resize(cache.id, 0));
+    ASSERT_EQ(graph.End(), CUDA_SUCCESS);
+    ASSERT_OK(storage().Flush());
+  }
+  fake::FinishAllWork();
+  ASSERT_OK(storage().Flush());
+  EXPECT_EQ(HeldAtRest(storage()), 0);
+}
+
+TEST_P(StorageScenario, FreedPagesDoNotPileUpOnStreamsThatFenceThemselves) {
+  STOWAGE_REQUIRE_VIRTUAL_MEMORY();
+  constexpr Placement kShareable = {.shareable = true};
+  ASSERT_OK_AND_ASSIGN(auto legacy, CudaStorage::Create(device_, nullptr));
+  ASSERT_OK(legacy->Alloc(kKiB));
+  ASSERT_OK(device_->Malloc(kKiB, stream().handle));
+  const uint64_t held = pool().statistics().held_bytes;
+  for (int i = 0; i < 20; ++i) {
+    Release(*legacy, NewFilled(*legacy, kKiB, kShareable));
+    ASSERT_OK_AND_ASSIGN(const CUdeviceptr pointer,
+                         device_->Malloc(kKiB, stream().handle, kShareable));
+    ASSERT_OK(device_->Free(pointer, stream().handle));
+  }
+  Synchronize(stream());
+  EXPECT_EQ(HeldAtRest(*legacy), held);
+}
+
+TEST_P(StorageScenario, MemoryCannotBeAdoptedTwice) {
+  STOWAGE_REQUIRE_VIRTUAL_MEMORY();
+  ASSERT_OK_AND_ASSIGN(const auto another, CudaDevice::Create(0));
+  ASSERT_OK_AND_ASSIGN(const auto pointer, another->Malloc(kMiB, nullptr));
+  ASSERT_OK_AND_ASSIGN(const auto first,
+                       storage().AdoptBuffer(pointer, kMiB, nullptr));
+  EXPECT_THAT(storage().AdoptBuffer(pointer, kMiB, nullptr),
+              FailsWith(kInvalidArgument, "still belong"));
+  EXPECT_THAT(storage().AdoptBuffer(0, kMiB, nullptr),
+              FailsWith(kInvalidArgument));
+}
+
 TEST_P(StorageScenario, ABadResizeChangesNothing) {
   STOWAGE_REQUIRE_VIRTUAL_MEMORY();
   const StorageHandle cache = NewFilled(storage(), kStep, kGrowable);

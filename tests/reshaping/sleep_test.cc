@@ -1,8 +1,11 @@
+#include <barrier>
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <thread>
 #include <vector>
 
+#include "stowage/cuda_backend/copier.h"
 #include "stowage/cuda_backend/pinned_storage.h"
 #include "stowage/cuda_backend/sleep_group.h"
 #include "stowage/runtime/disk_storage.h"
@@ -154,6 +157,51 @@ TEST_P(StorageScenario, AWakeThatRunsOutOfMemoryLosesNothing) {
   Release(storage(), intruder);
   ASSERT_OK(model.group->Wake());
   model.VerifyAll(storage());
+}
+
+TEST_P(StorageScenario, AWakeLeavesOutWhatWasJustFreed) {
+  STOWAGE_REQUIRE_VIRTUAL_MEMORY();
+  Model model(device_, storage());
+  const uint64_t held = pool().statistics().held_bytes;
+  const StorageHandle large =
+      NewFilled(storage(), 64 * kMiB, {.group = model.group.get()});
+  ASSERT_OK(model.group->Sleep(nullptr));
+  ASSERT_OK(pool().SetLimit(held));
+  Lag(stream(), kLongLag);
+  Release(storage(), large);
+  EXPECT_OK(model.group->Wake());
+}
+
+TEST_P(StorageScenario, TwoWakesWhoseHandlersSleepEachOtherBothReturn) {
+  STOWAGE_REQUIRE_VIRTUAL_MEMORY();
+  const Model first(device_, storage());
+  const Model second(device_, storage());
+  ASSERT_OK(first.group->Sleep(nullptr));
+  ASSERT_OK(second.group->Sleep(nullptr));
+  ASSERT_OK(pool().SetLimit(4 * kMiB));
+  std::barrier both(2);
+  pool().SetOutOfMemoryHandler([&](uint64_t) {
+    both.arrive_and_wait();
+    EXPECT_THAT(first.group->Sleep(nullptr), FailsWith(kAsleep));
+    EXPECT_THAT(second.group->Sleep(nullptr), FailsWith(kAsleep));
+    both.arrive_and_wait();
+    return false;
+  });
+  const std::jthread other(
+      [&] { EXPECT_THAT(first.group->Wake(), FailsWith(kOutOfMemory)); });
+  EXPECT_THAT(second.group->Wake(), FailsWith(kOutOfMemory));
+}
+
+TEST_P(StorageScenario, ACopyOfASleepingBufferIsAnError) {
+  STOWAGE_REQUIRE_VIRTUAL_MEMORY();
+  ASSERT_OK_AND_ASSIGN(const auto group, SleepGroup::Create(device_, "idle"));
+  ASSERT_OK_AND_ASSIGN(const Buffer asleep,
+                       storage().AllocBuffer(kMiB, {.group = group.get()}));
+  ASSERT_OK_AND_ASSIGN(const Buffer awake, storage().AllocBuffer(kMiB));
+  ASSERT_OK_AND_ASSIGN(const auto copier, Copier::Create(0, stream().handle));
+  ASSERT_OK(group->Sleep(nullptr));
+  EXPECT_THAT(copier->Copy(awake, asleep), FailsWith(kAsleep));
+  EXPECT_THAT(copier->Fill(asleep, 1), FailsWith(kAsleep));
 }
 
 TEST_P(StorageScenario, AGroupStaysAwakeIfItsContentsCannotBeKept) {
