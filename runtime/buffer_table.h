@@ -134,6 +134,19 @@ class BufferTable {
     }
   }
 
+  // Gives the array the buffers that it would have had at this size all along.
+  void MoveBack(uint64_t newest) {
+    absl::erase_if(older_, [&](const auto& entry) {
+      Recent& place = PlaceOf(entry.first);
+      if (place.key != 0 || (kKeyShift == 0 && newest - entry.first > mask_)) {
+        return false;
+      }
+      place = {entry.first, entry.second};
+      return true;
+    });
+    older_.rehash(0);
+  }
+
   // Whether it pays to grow, now that `key` has found its place taken.
   bool IsCrowded(uint64_t key) {
     const size_t places = mask_ + 1;
@@ -147,7 +160,10 @@ class BufferTable {
   }
 
   [[gnu::noinline]] Recent& Vacate(uint64_t key) {
-    if (IsCrowded(key)) Resize(2 * (mask_ + 1));
+    if (IsCrowded(key)) {
+      Resize(2 * (mask_ + 1));
+      MoveBack(key);
+    }
     // A fuller map fills with tombstones as buffers come and go, and then
     // spends more on rehashing than on lookups.
     if (older_.size() > older_.capacity() / 8 * 5) {

@@ -15,7 +15,7 @@ def worker(socket: Connection) -> None:
 if __name__ == "__main__":
     spawn = multiprocessing.get_context("spawn")  # A forked child cannot use CUDA.
     near, far = spawn.Pipe()
-    process = spawn.Process(target=worker, args=(far,))
+    process = spawn.Process(target=worker, args=(far,), daemon=True)
     process.start()
     far.close()
 
