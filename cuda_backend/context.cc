@@ -1,6 +1,7 @@
 #include "stowage/cuda_backend/context.h"
 
 #include <atomic>
+#include <memory>
 #include <mutex>
 #include <vector>
 
@@ -17,6 +18,7 @@ namespace {
 // One per device, so that devices can start side by side.
 struct Slot {
   std::mutex creation;
+  void* pinned_byte = nullptr;
   std::atomic<const Context*> context = nullptr;
 };
 
@@ -64,7 +66,13 @@ absl::StatusOr<const Context*> Context::Get(int device) {
     STOWAGE_RETURN_IF_ERROR(
         CudaStatus(driver, driver.DevicePrimaryCtxRetain(&handle, cuda_device),
                    "cuDevicePrimaryCtxRetain"));
-    slot.context = new Context(driver, device, handle);
+    std::unique_ptr<const Context> context(new Context(driver, device, handle));
+    // While this byte lives, a drain finds its own in the same page, and takes
+    // microseconds where pinning a page would take a millisecond.
+    STOWAGE_RETURN_IF_ERROR(CallDriver(*context, "cuMemHostAlloc", [&] {
+      return driver.MemHostAlloc(&slot.pinned_byte, 1, 0);
+    }));
+    slot.context = context.release();
   }
   return slot.context.load();
 }

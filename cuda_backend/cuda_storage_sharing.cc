@@ -90,8 +90,8 @@ absl::StatusOr<UniqueBuffer> CudaStorage::Own(const StorageHandle& handle) {
         // A capture in progress may have used the buffer's address.
         const auto graph = device->captures_->ObserveStreamOf(*ledger->arena());
         if (graph.ok() && *graph != nullptr) (*graph)->Hold(buffer);
-        ledger->Discard(id);
         buffer = nullptr;
+        ledger->Discard(id);
         ledger->pool()->HurryToBroker(*ledger->arena());
       });
 }

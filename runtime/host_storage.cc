@@ -69,7 +69,10 @@ absl::StatusOr<UniqueBuffer> HostStorage::AllocBuffer(uint64_t size) {
   return UniqueBuffer(
       RegionOf({.pointer = lease->allocation().address, .size = size}), handle,
       {.lease = lease.get(), .direct_file = direct_file()},
-      [ledger = ledger_, lease, id = handle.id] { ledger->Discard(id); });
+      [ledger = ledger_, lease = lease, id = handle.id]() mutable {
+        lease = nullptr;
+        ledger->Discard(id);
+      });
 }
 
 }  // namespace stowage

@@ -190,6 +190,8 @@ void Ledger::ReleaseLease(const PendingFree& free) {
   if ((lease->arena() != arena_ || arena_->cools()) &&
       (free.allocation.tag & kStaysInGraph) == 0) {
     lease->AddFence(arena_->clock().NextFence());
+  } else if (lease->arena() == arena_ && lease.use_count() == 1) {
+    lease->ReturnIfUnfenced();
   }
 }
 

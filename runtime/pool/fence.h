@@ -85,6 +85,8 @@ class FenceSet {
   // `fence` is no older than any earlier one of its stream.
   void Add(FencePtr fence);
 
+  bool empty() const { return fences_.empty(); }
+
   // One fence that has not passed, or null. Forgets those that have.
   FencePtr Unpassed();
 

@@ -50,6 +50,15 @@ class Lease {
   // The buffer has been resized. The caller holds its arena's lock.
   void SetSize(uint64_t size) { retiree_.allocation.size = size; }
 
+  // For the last holder, which has the arena's lock: with no fence to wait for,
+  // the memory need not go by way of the pool.
+  void ReturnIfUnfenced() {
+    const std::lock_guard lock(mutex_);
+    if (!retiree_.fences.empty() || retiree_.stream_key != 0) return;
+    retiree_.Free();
+    retiree_.allocation = {};
+  }
+
   FenceSet fences() {
     const std::lock_guard lock(mutex_);
     return retiree_.fences;

@@ -37,9 +37,14 @@ absl::Status Pool::CollectAfterDrain() {
 
 void Pool::HurryToBroker(Arena& arena) {
   if (broker_ == nullptr) return;
+  const auto upkeep = [&] {
+    const std::lock_guard lock(arena.lock());
+    if (arena.NeedsUpkeep()) Upkeep(arena).IgnoreError();
+  };
+  // Collect would tick for a buffer that is already back in its arena.
+  upkeep();
   Collect(arena);
-  const std::lock_guard lock(arena.lock());
-  if (arena.NeedsUpkeep()) Upkeep(arena).IgnoreError();
+  upkeep();
 }
 
 void Pool::DropBroker() {

@@ -12,6 +12,7 @@
 #include <tuple>
 #include <utility>
 
+#include "stowage/cuda_backend/context.h"
 #include "stowage/cuda_backend/driver.h"
 
 namespace stowage::test {
@@ -174,6 +175,9 @@ std::ostream& operator<<(std::ostream& out, const DriverUsage& usage) {
 }
 
 DriverUsage CurrentUsage() {
+  // Each keeps a pinned byte for good. No test uses a third device.
+  const int contexts =
+      (Context::Exists(0) ? 1 : 0) + (Context::Exists(1) ? 1 : 0);
   return {
       .reserved_bytes = Balance(kMemAddressReserve, kMemAddressFree),
       .mapped_bytes = Balance(kMemMap, kMemUnmap),
@@ -182,7 +186,7 @@ DriverUsage CurrentUsage() {
       .pools = Balance(kMemPoolCreate, kMemPoolDestroy),
       .pool_allocations = Balance(kMemAllocFromPoolAsync, kMemFreeAsync),
       .plain_allocations = Balance(kMemAlloc, kMemFree),
-      .pinned_allocations = Balance(kMemHostAlloc, kMemFreeHost) +
+      .pinned_allocations = Balance(kMemHostAlloc, kMemFreeHost) - contexts +
                             Balance(kMemHostRegister, kMemHostUnregister),
       .streams = Balance(kStreamCreate, kStreamDestroy),
       .events = Balance(kEventCreate, kEventDestroy)};
