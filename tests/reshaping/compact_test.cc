@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "stowage/runtime/tracking/scope.h"
-#include "tests/reshaping/reshaping_scenario.h"
+#include "stowage/tests/reshaping/reshaping_scenario.h"
 
 namespace stowage::test {
 namespace {

@@ -9,7 +9,7 @@
 #include "stowage/cuda_backend/pinned_storage.h"
 #include "stowage/cuda_backend/sleep_group.h"
 #include "stowage/runtime/disk_storage.h"
-#include "tests/reshaping/reshaping_scenario.h"
+#include "stowage/tests/reshaping/reshaping_scenario.h"
 
 namespace stowage::test {
 namespace {
