@@ -94,6 +94,7 @@ absl::StatusOr<uint64_t> Annex::Place(uint64_t size, uint64_t max_size,
     absl::StatusOr<bool> claimed = TryClaim({address, address + size});
     if (claimed.value_or(false)) {
       buffers_.emplace(address, Placed{block, max_size, size, size});
+      placed_bytes_ += size;
     } else {
       addresses_.Free(block);
     }
@@ -166,7 +167,7 @@ absl::Status Annex::Resize(uint64_t address, uint64_t size) {
 
 void Annex::SetSize(Placed& buffer, uint64_t size) {
   tail_bytes_ -= buffer.claimed - buffer.size;
-  buffer.size = size;
+  placed_bytes_ += size - std::exchange(buffer.size, size);
   buffer.claimed = std::max(size, buffer.claimed);
   tail_bytes_ += buffer.claimed - size;
 }
@@ -216,6 +217,7 @@ void Annex::Route(Returned returned) {
       return;
     }
     tail_bytes_ -= buffer.claimed - buffer.size;
+    placed_bytes_ -= buffer.size;
     pages_.Unclaim({range.begin, range.begin + buffer.claimed});
     // A page that would not go must not be exported with another's bytes.
     if (use_ != Use::kExport || pages_.At(range.begin).size == 0) {

@@ -5,6 +5,7 @@
 #ifndef STOWAGE_RUNTIME_POOL_ANNEX_H_
 #define STOWAGE_RUNTIME_POOL_ANNEX_H_
 
+#include <algorithm>
 #include <atomic>
 #include <cstdint>
 #include <memory>
@@ -92,7 +93,10 @@ class Annex final : public Lender {
   // What its buffers would hold if none slept and none were imported.
   uint64_t nominal_size() const { return pages_.size() + imported_; }
   // The bytes that shrunk buffers have given up, and whose pages still wait.
-  uint64_t tail_bytes() const { return tail_bytes_; }
+  // A buffer may have grown back over a tail, which then takes no page.
+  uint64_t tail_bytes() const {
+    return std::min(tail_bytes_, pages_.size() - placed_bytes_);
+  }
   // Drops the pages that freed buffers had, as far as their fences have passed.
   void Collect();
   bool IsFinished() const { return closed_ && buffers_.empty() && holds_ == 0; }
@@ -138,6 +142,8 @@ class Annex final : public Lender {
   // The tails that wait, and the resizes in progress.
   uint64_t holds_ = 0;
   uint64_t tail_bytes_ = 0;
+  // The sizes of the buffers that are not imported.
+  uint64_t placed_bytes_ = 0;
   uint64_t imported_ = 0;
 
   // Takes no other lock.

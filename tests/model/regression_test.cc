@@ -241,6 +241,17 @@ TEST(Regression, AShrinkWaitsForAnEarlierBorrower) {
                   {kCheckFigures}}});
 }
 
+TEST(Regression, ATailThatIsGrownOverIsNotAlsoPending) {
+  ExpectNoFault({Memory::kVirtual,
+                 256,
+                 0,
+                 {{kStall, 0, 0, 1},
+                  {kAllocGrowable, 0, 4, 32 << 20},
+                  {kResize, 0, 0, 0},
+                  {kResize, 0, 0, 14},
+                  {kCheckFigures}}});
+}
+
 TEST(Regression, ZeroingAShareablePageSurvivesEachFailedCall) {
   // Of kFailDriverCall's value: any of the next 256 calls, and which.
   constexpr uint32_t kAmong256 = 14;
