@@ -152,6 +152,11 @@ int main(void) {
     verify(&cache, sequence);
   printf("Every token is intact after %d pages were spilled.\n",
          cache.spilled_pages);
+  for (struct Sequence* s = cache.sequences; s < cache.sequences + SEQUENCES;
+       ++s) {
+    for (int i = 0; i < s->spilled_count; ++i)
+      stowage_buffer_destroy(s->spilled[i]);
+  }
   stowage_storage_destroy(cache.transfer);
   stowage_storage_destroy(cache.decode);
   return EXIT_SUCCESS;
