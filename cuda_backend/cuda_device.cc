@@ -147,6 +147,8 @@ absl::Status CudaDevice::CollectFreed() {
 
 absl::Status CudaDevice::CheckWrites() { return CheckWritesIn(*pool_); }
 
+bool CudaDevice::in_checked_mode() const { return pool_->broker() != nullptr; }
+
 absl::Status CudaDevice::EnablePeerAccess(int peer) {
   STOWAGE_ASSIGN_OR_RETURN(const Context* user, Context::Get(peer));
   const std::lock_guard lock(peers_mutex_);
@@ -237,6 +239,10 @@ absl::Status CudaDevice::Free(CUdeviceptr pointer, CUstream stream) {
 
 absl::Status CudaDevice::RecordStream(CUdeviceptr pointer, CUstream stream) {
   return pointers_->RecordStream(pointer, stream);
+}
+
+absl::StatusOr<uint64_t> CudaDevice::SizeOf(CUdeviceptr pointer) {
+  return pointers_->SizeOf(pointer);
 }
 
 std::shared_ptr<GraphGroup> CudaDevice::NewGraphGroup() {

@@ -62,6 +62,7 @@ class CudaDevice : public std::enable_shared_from_this<CudaDevice> {
   // with kStrayWrite if any write outside a live buffer has been found since
   // the last call. Otherwise fails with kUnavailable.
   absl::Status CheckWrites();
+  bool in_checked_mode() const;
 
   // The pointer interface. The streams are the caller's, who may destroy them
   // at any time: each is touched only in a call that passes it.
@@ -76,6 +77,8 @@ class CudaDevice : public std::enable_shared_from_this<CudaDevice> {
   absl::Status Free(CUdeviceptr pointer, CUstream stream);
   // `stream` uses the buffer too, and must outlive it.
   absl::Status RecordStream(CUdeviceptr pointer, CUstream stream);
+  // What Malloc was asked for. A pointer that is not live is kNeverIssued.
+  absl::StatusOr<uint64_t> SizeOf(CUdeviceptr pointer);
 
   // Waits for the device, and gives back the pages of freed buffers that had a
   // Placement or were imported. Unlike a trim, it keeps the pool's own.

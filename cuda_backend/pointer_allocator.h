@@ -38,6 +38,7 @@ class PointerAllocator {
                                        CUstream stream);
   absl::Status Free(CUdeviceptr pointer, CUstream stream);
   absl::Status RecordStream(CUdeviceptr pointer, CUstream stream);
+  absl::StatusOr<uint64_t> SizeOf(CUdeviceptr pointer);
 
  private:
   // Serves one stream handle, for one stream after another. Lanes are never
@@ -107,6 +108,7 @@ class PointerAllocator {
   std::shared_ptr<SharedBuffer> ShareIn(Lane& lane, CUdeviceptr pointer,
                                         bool remove);
   void FenceRecordedStreams(const std::shared_ptr<SharedBuffer>& buffer);
+  absl::Status NotLiveError(CUdeviceptr pointer) const;
 
   const Context& context_;
   const Driver& driver_;

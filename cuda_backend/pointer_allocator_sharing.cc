@@ -125,6 +125,21 @@ absl::StatusOr<PointerAllocator::Found> PointerAllocator::Share(
       return Found{lane.get(), std::move(buffer)};
     }
   }
+  return NotLiveError(pointer);
+}
+
+absl::StatusOr<uint64_t> PointerAllocator::SizeOf(CUdeviceptr pointer) {
+  if (InForkedChild()) return ForkedChildError();
+  if (pointer == 0) return NotLiveError(pointer);
+  const std::lock_guard lock(mutex_);
+  for (const auto& lane : lanes_) {
+    const std::lock_guard arena_lock(lane->arena->lock());
+    if (const Allocation* live = lane->buffers.Find(pointer)) return live->size;
+  }
+  return NotLiveError(pointer);
+}
+
+absl::Status PointerAllocator::NotLiveError(CUdeviceptr pointer) const {
   return MakeError(
       ErrorKind::kNeverIssued,
       absl::StrFormat("pointer %#x is not a live allocation on device %d",

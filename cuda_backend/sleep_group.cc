@@ -4,6 +4,7 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/functional/function_ref.h"
+#include "absl/strings/str_cat.h"
 #include "stowage/cuda_backend/copier.h"
 #include "stowage/runtime/error.h"
 #include "stowage/runtime/pool/annex.h"
@@ -73,13 +74,47 @@ absl::Status SleepGroup::InTurn(absl::FunctionRef<absl::Status()> change) {
   return change();
 }
 
+absl::StatusOr<std::shared_ptr<void>> SleepGroup::KeepAwake() {
+  if (InForkedChild()) return ForkedChildError();
+  std::unique_lock lock(users_mutex_);
+  if (falling_asleep_ || asleep()) {
+    return MakeError(ErrorKind::kAsleep,
+                     absl::StrCat("the group \"", label_, "\" is asleep"));
+  }
+  ++users_;
+  lock.unlock();
+  return std::shared_ptr<void>(this, [this](void*) {
+    const std::lock_guard leaving(users_mutex_);
+    if (--users_ == 0) user_left_.notify_all();
+  });
+}
+
 absl::Status SleepGroup::Sleep(Storage* keep_in) {
+  if (keep_in == nullptr) return FallAsleep(nullptr);
+  return SleepInto([&](uint64_t size) -> absl::StatusOr<Buffer> {
+    return keep_in->AllocBuffer(size);
+  });
+}
+
+absl::Status SleepGroup::SleepInto(Allocate allocate) {
+  return FallAsleep(&allocate);
+}
+
+absl::Status SleepGroup::FallAsleep(const Allocate* allocate) {
   return InTurn([&]() -> absl::Status {
+    std::unique_lock users(users_mutex_);
+    falling_asleep_ = true;
+    user_left_.wait(users, [&] { return users_ == 0; });
+    users.unlock();
+    const absl::Cleanup settled = [&] {
+      users.lock();
+      falling_asleep_ = false;
+    };
     bool asleep = annex_.asleep();
     STOWAGE_ASSIGN_OR_RETURN(const std::vector<Range> pages, annex_.Freeze());
     const absl::Cleanup unfreeze = [&] { annex_.Unfreeze(asleep); };
-    if (!asleep && keep_in != nullptr) {
-      STOWAGE_ASSIGN_OR_RETURN(kept_, Save(pages, *keep_in));
+    if (!asleep && allocate != nullptr) {
+      STOWAGE_ASSIGN_OR_RETURN(kept_, Save(pages, *allocate));
     }
     asleep = true;
     return annex_.Vacate();
@@ -87,13 +122,12 @@ absl::Status SleepGroup::Sleep(Storage* keep_in) {
 }
 
 absl::StatusOr<SleepGroup::Contents> SleepGroup::Save(
-    const std::vector<Range>& pages, Storage& keep_in) const {
+    const std::vector<Range>& pages, Allocate allocate) const {
   Contents contents;
   STOWAGE_RETURN_IF_ERROR(
       WithCopier(device_->context(), [&](Copier& copier) -> absl::Status {
         for (const Range page : pages) {
-          STOWAGE_ASSIGN_OR_RETURN(contents[page.begin],
-                                   keep_in.AllocBuffer(page.size()));
+          STOWAGE_ASSIGN_OR_RETURN(contents[page.begin], allocate(page.size()));
           STOWAGE_RETURN_IF_ERROR(
               copier.Copy(contents[page.begin], OnDevice(page)));
         }

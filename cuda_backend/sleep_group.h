@@ -1,6 +1,7 @@
 #ifndef STOWAGE_CUDA_BACKEND_SLEEP_GROUP_H_
 #define STOWAGE_CUDA_BACKEND_SLEEP_GROUP_H_
 
+#include <condition_variable>
 #include <cstdint>
 #include <memory>
 #include <mutex>
@@ -50,6 +51,13 @@ class SleepGroup final : public GroupPlace {
   // contents cannot be kept, the group stays awake. A group that is asleep
   // keeps what it has.
   absl::Status Sleep(Storage* keep_in);
+  // The same, with buffers from `allocate`: for a storage that has a lock.
+  using Allocate = absl::FunctionRef<absl::StatusOr<Buffer>(uint64_t size)>;
+  absl::Status SleepInto(Allocate allocate);
+
+  // Sleep waits until the result is gone, which must be before the group is.
+  // Does not block: fails with kAsleep if a Sleep has begun.
+  absl::StatusOr<std::shared_ptr<void>> KeepAwake();
 
   // Waits for the device. The contents are back when it returns, or unspecified
   // if they were discarded. If it fails, as for lack of memory, the group
@@ -64,8 +72,10 @@ class SleepGroup final : public GroupPlace {
              Annex& annex);
 
   Buffer OnDevice(Range page) const;
+  // Null discards the contents.
+  absl::Status FallAsleep(const Allocate* allocate);
   absl::StatusOr<Contents> Save(const std::vector<Range>& pages,
-                                Storage& keep_in) const;
+                                Allocate allocate) const;
   absl::Status Restore(const std::vector<Range>& pages);
   absl::Status InTurn(absl::FunctionRef<absl::Status()> change);
 
@@ -75,6 +85,13 @@ class SleepGroup final : public GroupPlace {
   std::recursive_mutex mutex_;
   bool busy_ = false;
   Contents kept_;
+
+  // Guards the rest, and takes no other lock.
+  std::mutex users_mutex_;
+  std::condition_variable user_left_;
+  // The results of KeepAwake that live.
+  int users_ = 0;
+  bool falling_asleep_ = false;
 };
 
 }  // namespace stowage

@@ -16,8 +16,7 @@ Timeout Deadline::left() const {
   return std::max(timeout_, spent) - spent;
 }
 
-absl::Status Deadline::Await(int descriptor, int16_t events,
-                             absl::string_view awaited) const {
+absl::StatusOr<int> Deadline::NextWait(absl::string_view awaited) const {
   const int64_t milliseconds =
       std::min<int64_t>(left().count(), std::numeric_limits<int>::max());
   if (milliseconds == 0) {
@@ -25,8 +24,22 @@ absl::Status Deadline::Await(int descriptor, int16_t events,
                      absl::StrCat("timed out waiting for ", awaited),
                      NativeCode{NativeCode::Domain::kErrno, ETIMEDOUT});
   }
+  return static_cast<int>(milliseconds);
+}
+
+absl::Status Deadline::Await(std::condition_variable& changed,
+                             std::unique_lock<std::mutex>& lock,
+                             absl::string_view awaited) const {
+  STOWAGE_ASSIGN_OR_RETURN(const int milliseconds, NextWait(awaited));
+  changed.wait_for(lock, Timeout(milliseconds));
+  return absl::OkStatus();
+}
+
+absl::Status Deadline::Await(int descriptor, int16_t events,
+                             absl::string_view awaited) const {
+  STOWAGE_ASSIGN_OR_RETURN(const int milliseconds, NextWait(awaited));
   pollfd watched{descriptor, events};
-  if (poll(&watched, 1, static_cast<int>(milliseconds)) < 0 && errno != EINTR) {
+  if (poll(&watched, 1, milliseconds) < 0 && errno != EINTR) {
     return ErrnoError("poll");
   }
   return absl::OkStatus();

@@ -2,9 +2,12 @@
 #define STOWAGE_CUDA_BACKEND_SHARE_DEADLINE_H_
 
 #include <chrono>
+#include <condition_variable>
 #include <cstdint>
+#include <mutex>
 
 #include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
 
 namespace stowage {
@@ -26,9 +29,16 @@ class Deadline {
   // what was `awaited`, if the time was up already.
   absl::Status Await(int descriptor, int16_t events,
                      absl::string_view awaited) const;
+  // The same, until `changed` may have been notified.
+  absl::Status Await(std::condition_variable& changed,
+                     std::unique_lock<std::mutex>& lock,
+                     absl::string_view awaited) const;
 
  private:
   using Clock = std::chrono::steady_clock;
+
+  // In milliseconds, and never 0.
+  absl::StatusOr<int> NextWait(absl::string_view awaited) const;
 
   const Timeout timeout_;
   const Clock::time_point start_ = Clock::now();

@@ -31,30 +31,20 @@ absl::StatusOr<Descriptor> ExportPage(const Context& context,
   return Descriptor(descriptor);
 }
 
-}  // namespace
-
-absl::StatusOr<Export> ExportBuffer(CudaStorage& storage,
-                                    const StorageHandle& handle) {
-  // This also puts the stream behind the buffer's other users.
-  STOWAGE_ASSIGN_OR_RETURN(const StorageResource resource, storage.Get(handle));
-  if (handle.offset > 0 || storage.Get({handle.id, handle.size, 1}).ok()) {
-    return NotWholeError(handle.size);
-  }
-  return ExportPointer(storage.device(), resource.pointer, handle.size,
-                       storage.stream());
-}
-
-absl::StatusOr<Export> ExportPointer(CudaDevice& device, CUdeviceptr pointer,
-                                     uint64_t size, CUstream stream) {
-  if (InForkedChild()) return ForkedChildError();
+absl::StatusOr<CudaDevice::ShareablePage> PageOf(CudaDevice& device,
+                                                 CUdeviceptr pointer,
+                                                 uint64_t size) {
   if (size == 0) {
     return MakeError(ErrorKind::kInvalidArgument,
                      "an empty buffer has no memory to export");
   }
-  STOWAGE_ASSIGN_OR_RETURN(const CudaDevice::ShareablePage page,
-                           device.ShareablePageAt(pointer));
-  if (size > page.size || page.size - size >= kGranule)
-    return NotWholeError(size);
+  return device.ShareablePageAt(pointer);
+}
+
+// Of a live buffer of `size` bytes.
+absl::StatusOr<Export> Offer(CudaDevice& device,
+                             const CudaDevice::ShareablePage& page,
+                             uint64_t size, CUstream stream) {
   const Context& context = device.context();
   STOWAGE_ASSIGN_OR_RETURN(const DeviceUuid uuid, UuidOf(context.device()));
 
@@ -72,6 +62,31 @@ absl::StatusOr<Export> ExportPointer(CudaDevice& device, CUdeviceptr pointer,
   // The import takes this one.
   STOWAGE_RETURN_IF_ERROR(link.Signal(stream));
   return Export{std::move(ticket), std::move(link)};
+}
+
+}  // namespace
+
+absl::StatusOr<Export> ExportBuffer(CudaStorage& storage,
+                                    const StorageHandle& handle) {
+  // This also puts the stream behind the buffer's other users.
+  STOWAGE_ASSIGN_OR_RETURN(const StorageResource resource, storage.Get(handle));
+  if (handle.offset > 0 || storage.Get({handle.id, handle.size, 1}).ok()) {
+    return NotWholeError(handle.size);
+  }
+  STOWAGE_ASSIGN_OR_RETURN(
+      const auto page, PageOf(storage.device(), resource.pointer, handle.size));
+  return Offer(storage.device(), page, handle.size, storage.stream());
+}
+
+absl::StatusOr<Export> ExportPointer(CudaDevice& device, CUdeviceptr pointer,
+                                     uint64_t size, CUstream stream) {
+  constexpr uint64_t kCallersUnit = 512;
+  STOWAGE_ASSIGN_OR_RETURN(const auto page, PageOf(device, pointer, size));
+  STOWAGE_ASSIGN_OR_RETURN(const uint64_t whole, device.SizeOf(pointer));
+  if (size != whole && RoundUp(size, kCallersUnit) != whole) {
+    return NotWholeError(size);
+  }
+  return Offer(device, page, size, stream);
 }
 
 }  // namespace stowage

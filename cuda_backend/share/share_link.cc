@@ -41,12 +41,6 @@ absl::Status ShareLink::CheckOpen() const {
 
 absl::Status ShareLink::Signal(CUstream stream) {
   STOWAGE_RETURN_IF_ERROR(CheckOpen());
-  absl::Status status = Post(stream);
-  if (const auto code = NativeCodeOf(status)) line_->Fail(code->value);
-  return status;
-}
-
-absl::Status ShareLink::Post(CUstream stream) {
   const ScopedContext current(*context_);
   STOWAGE_RETURN_IF_ERROR(current.status());
   STOWAGE_RETURN_IF_ERROR(CheckStreamIsIn(*context_, stream));
@@ -69,7 +63,11 @@ absl::Status ShareLink::Post(CUstream stream) {
   auto signal = std::make_unique<QueuedSignal>(QueuedSignal{line_, number});
   const CUresult result =
       driver.StreamAddCallback(stream, OnWorkDone, signal.get(), 0);
-  if (result == CUDA_SUCCESS) std::ignore = signal.release();
+  if (result == CUDA_SUCCESS) {
+    std::ignore = signal.release();
+  } else {
+    line_->Fail(result);
+  }
   return CudaStatus(driver, result, "cuStreamAddCallback");
 }
 

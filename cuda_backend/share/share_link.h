@@ -22,8 +22,8 @@ class SignalLine;
 //
 // A link and its buffer end apart. Drop the link when no more ordering is
 // needed; its signals so far still arrive. It holds one file descriptor. Any
-// thread may signal, and one at a time may wait. Neither call needs a current
-// context.
+// threads may signal and wait: each signal ends one Wait. Neither call needs a
+// current context.
 class ShareLink {
  public:
   // Closed, like one that has been moved from.
@@ -36,8 +36,9 @@ class ShareLink {
 
   // Tells the other side when the work queued so far on `stream`, of the
   // buffer's device, has finished. Does not block, and does not mind if the
-  // other side is gone. Fails with kCapturing in a capture. If the driver
-  // fails, the other side's later Waits fail too.
+  // other side is gone. Fails with kCapturing in a capture. A stream that is
+  // refused changes nothing; if the signal then cannot be queued, the other
+  // side's later Waits fail too.
   absl::Status Signal(CUstream stream);
 
   // Blocks until the other side's next signal. Work queued after that, on any
@@ -47,7 +48,6 @@ class ShareLink {
 
  private:
   absl::Status CheckOpen() const;
-  absl::Status Post(CUstream stream);
 
   const Context* context_ = nullptr;
   std::shared_ptr<SignalLine> line_;

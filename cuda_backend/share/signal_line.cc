@@ -20,6 +20,8 @@
 
 namespace stowage {
 
+constexpr char kAwaited[] = "the other process's signal";
+
 // Starts as zeros.
 struct SignalLine::Board {
   struct Column {
@@ -159,6 +161,20 @@ void SignalLine::Ring() const {
 }
 
 absl::Status SignalLine::Take(const Deadline& deadline) {
+  std::unique_lock lock(mutex_);
+  while (taking_) {
+    STOWAGE_RETURN_IF_ERROR(deadline.Await(turn_ended_, lock, kAwaited));
+  }
+  taking_ = true;
+  lock.unlock();
+  absl::Status status = TakeInTurn(deadline);
+  lock.lock();
+  taking_ = false;
+  turn_ended_.notify_all();
+  return status;
+}
+
+absl::Status SignalLine::TakeInTurn(const Deadline& deadline) {
   const Board::Column& other =
       board_->sides[side_ == kFirst ? kSecond : kFirst];
   while (other.finished <= taken_) {
@@ -178,8 +194,7 @@ absl::Status SignalLine::Take(const Deadline& deadline) {
                        NativeCode{NativeCode::Domain::kCuda, failure});
     }
     if (gone) return PeerGoneError("it signalled that its work was done");
-    STOWAGE_RETURN_IF_ERROR(
-        deadline.Await(bell_.get(), POLLIN, "the other process's signal"));
+    STOWAGE_RETURN_IF_ERROR(deadline.Await(bell_.get(), POLLIN, kAwaited));
   }
   ++taken_;
   return absl::OkStatus();

@@ -1,6 +1,7 @@
 #ifndef STOWAGE_CUDA_BACKEND_SHARE_SIGNAL_LINE_H_
 #define STOWAGE_CUDA_BACKEND_SHARE_SIGNAL_LINE_H_
 
+#include <condition_variable>
 #include <cstdint>
 #include <memory>
 #include <mutex>
@@ -21,7 +22,7 @@ namespace stowage {
 // unread, and the socket wakes a waiter, also when the other side dies. Nothing
 // that the other side does to either can block or crash this one.
 //
-// Thread-safe, but one thread at a time may call Take.
+// Thread-safe.
 class SignalLine {
  public:
   // The first end. Sets `board` and `bell` to what the second one needs.
@@ -58,15 +59,20 @@ class SignalLine {
   SignalLine(Side side, Board* board, Descriptor bell);
 
   void Ring() const;
+  absl::Status TakeInTurn(const Deadline& deadline);
 
   const Side side_;
   Board* const board_;
   const ProcessMark process_;
   Descriptor bell_;
   bool claimed_ = side_ == kFirst;
+  // Belongs to the thread that has set taking_.
   uint64_t taken_ = 0;
 
   std::mutex mutex_;
+  // Takers go in turn, or one could read the ring that another waits for.
+  bool taking_ = false;
+  std::condition_variable turn_ended_;
   uint64_t begun_ = 0;
   // Signals on different streams finish in any order.
   std::set<uint64_t> unfinished_;

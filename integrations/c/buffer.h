@@ -27,9 +27,17 @@ namespace stowage::c {
 // Gives `result` to the C caller.
 absl::Status Deliver(absl::StatusOr<Buffer> result, stowage_buffer** out);
 
+// Bytes that no sleep or shrink takes away while this lives. Both wait for the
+// device, so it must last only until the work on them is queued.
+struct HeldBytes {
+  Buffer bytes;
+  std::shared_ptr<void> awake;
+  std::shared_ptr<void> unshrunk;
+};
+
 // The buffer's bytes, once other code's work on them is done. That takes a wait
 // for the device if they are lent or adopted. Fails if they are asleep.
-absl::StatusOr<Buffer> Settled(const stowage_buffer& buffer);
+absl::StatusOr<HeldBytes> Settled(const stowage_buffer& buffer);
 
 // A copy between any kinds, which is done when it returns.
 absl::Status CopyNow(const Buffer& to, const Buffer& from);

@@ -8,6 +8,7 @@
 #include <system_error>
 #include <utility>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/functional/function_ref.h"
 #include "absl/strings/str_cat.h"
 #include "stowage/cuda_backend/cuda_storage.h"
@@ -28,9 +29,16 @@ struct Source {
   // Null unless a GPU reaches the memory.
   std::unique_ptr<CudaStream> stream;
   std::unique_ptr<Storage> storage;
-  // Recursive, because an out-of-memory handler may allocate.
+  // Recursive, because a buffer may end within a call on its storage.
   std::recursive_mutex mutex;
 };
+
+// One of a thread's nested calls of WithStorageOf.
+struct Turn {
+  Source* source;
+  const Turn* outer;
+};
+constinit thread_local const Turn* innermost_turn = nullptr;
 
 // Sources that have opened are never removed.
 struct Registry {
@@ -105,7 +113,23 @@ absl::Status WithStorageOf(const MemoryPool* pool,
                            absl::FunctionRef<absl::Status(Storage&)> use) {
   STOWAGE_ASSIGN_OR_RETURN(Source* const source, SourceOf(pool));
   const std::lock_guard lock(source->mutex);
+  const Turn turn{source, innermost_turn};
+  innermost_turn = &turn;
+  const absl::Cleanup done = [&] { innermost_turn = turn.outer; };
   return use(*source->storage);
+}
+
+// NOLINTNEXTLINE(misc-no-recursion): once for each turn.
+void WithStoragesReleased(absl::FunctionRef<void()> call) {
+  const Turn* const turn = innermost_turn;
+  if (turn == nullptr) return call();
+  innermost_turn = turn->outer;
+  turn->source->mutex.unlock();
+  const absl::Cleanup resume = [&] {
+    turn->source->mutex.lock();
+    innermost_turn = turn;
+  };
+  WithStoragesReleased(call);
 }
 
 absl::Status WithCudaStorageOf(

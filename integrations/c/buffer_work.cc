@@ -36,13 +36,21 @@ bool IsOnDevice(const Buffer& buffer) {
   return buffer.kind().type == StorageKind::Type::kDevice;
 }
 
-absl::StatusOr<Buffer> Awake(const stowage_buffer& buffer) {
-  if (buffer.placed) STOWAGE_RETURN_IF_ERROR(buffer.placed->CheckAwake());
-  return buffer.bytes();
+absl::StatusOr<HeldBytes> Hold(const stowage_buffer& buffer) {
+  HeldBytes held{.bytes = buffer.bytes()};
+  if (buffer.placed == nullptr) return held;
+  if (InForkedChild()) return ForkedChildError();
+  STOWAGE_ASSIGN_OR_RETURN(held.awake, buffer.placed->KeepAwake());
+  // A slice holds its own bytes.
+  if (buffer.follows) {
+    STOWAGE_ASSIGN_OR_RETURN(held.unshrunk, buffer.placed->Hold(held.bytes));
+  }
+  return held;
 }
 
 absl::Status Lend(const stowage_buffer& share, CUstream stream) {
-  STOWAGE_ASSIGN_OR_RETURN(const Buffer buffer, Awake(share));
+  STOWAGE_ASSIGN_OR_RETURN(const HeldBytes held, Hold(share));
+  const Buffer& buffer = held.bytes;
   if (!buffer.kind().gpu_reachable()) return absl::OkStatus();
   STOWAGE_ASSIGN_OR_RETURN(const auto* context,
                            Context::Get(buffer.kind().device));
@@ -84,15 +92,15 @@ absl::Status FillNow(const Buffer& to, uint8_t value) {
 
 }  // namespace
 
-absl::StatusOr<Buffer> Settled(const stowage_buffer& buffer) {
-  STOWAGE_ASSIGN_OR_RETURN(Buffer bytes, Awake(buffer));
+absl::StatusOr<HeldBytes> Settled(const stowage_buffer& buffer) {
+  STOWAGE_ASSIGN_OR_RETURN(HeldBytes held, Hold(buffer));
+  const Buffer& bytes = held.bytes;
   const bool is_ours = buffer.placed || bytes.As<UniqueBuffer>() != nullptr;
-  if ((is_ours && !IsLent(bytes)) || !bytes.kind().gpu_reachable())
-    return bytes;
+  if ((is_ours && !IsLent(bytes)) || !bytes.kind().gpu_reachable()) return held;
   STOWAGE_ASSIGN_OR_RETURN(const auto* context,
                            Context::Get(bytes.kind().device));
   STOWAGE_RETURN_IF_ERROR(DrainContext(*context));
-  return bytes;
+  return held;
 }
 
 absl::Status CopyNow(const Buffer& to, const Buffer& from) {
@@ -125,8 +133,8 @@ stowage_status stowage_buffer_fill(const stowage_buffer* buffer,
                                    uint8_t value) {
   return Guard([&]() -> absl::Status {
     STOWAGE_REQUIRE(buffer);
-    STOWAGE_ASSIGN_OR_RETURN(const auto bytes, Settled(*buffer));
-    return stowage::c::FillNow(bytes, value);
+    STOWAGE_ASSIGN_OR_RETURN(const auto held, Settled(*buffer));
+    return stowage::c::FillNow(held.bytes, value);
   });
 }
 
@@ -137,6 +145,6 @@ stowage_status stowage_buffer_copy(const stowage_buffer* to,
     STOWAGE_REQUIRE(from);
     STOWAGE_ASSIGN_OR_RETURN(const auto target, Settled(*to));
     STOWAGE_ASSIGN_OR_RETURN(const auto source, Settled(*from));
-    return stowage::c::CopyNow(target, source);
+    return stowage::c::CopyNow(target.bytes, source.bytes);
   });
 }

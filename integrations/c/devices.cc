@@ -63,6 +63,15 @@ stowage_status stowage_check_writes(int device) {
   });
 }
 
+stowage_status stowage_is_checked(int device, int* checked) {
+  return Guard([&]() -> absl::Status {
+    STOWAGE_REQUIRE(checked);
+    STOWAGE_ASSIGN_OR_RETURN(CudaDevice* const home, OpenDevice(device));
+    *checked = home->in_checked_mode() ? 1 : 0;
+    return absl::OkStatus();
+  });
+}
+
 stowage_status stowage_enable_peer_access(int device, int peer) {
   return Guard([&]() -> absl::Status {
     STOWAGE_ASSIGN_OR_RETURN(CudaDevice* const home, OpenDevice(device));

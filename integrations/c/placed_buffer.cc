@@ -45,8 +45,8 @@ absl::StatusOr<std::shared_ptr<PlacedBuffer>> PlacedBuffer::Create(
 }
 
 PlacedBuffer::PlacedBuffer(const MemoryPool* pool,
-                           std::shared_ptr<const SleepGroup> group,
-                           StorageId id, Buffer whole, uint64_t size)
+                           std::shared_ptr<SleepGroup> group, StorageId id,
+                           Buffer whole, uint64_t size)
     : pool_(pool),
       group_(std::move(group)),
       id_(id),
@@ -84,31 +84,39 @@ absl::Status PlacedBuffer::Withdraw(uint64_t size) {
   return absl::OkStatus();
 }
 
-absl::Status PlacedBuffer::Resize(uint64_t size) {
-  if (InForkedChild()) return ForkedChildError();
-  const std::lock_guard resizing(resizing_);
+absl::Status PlacedBuffer::Shrink(CudaStorage& storage, uint64_t size) {
   const uint64_t before = size_;
-  if (size < before) STOWAGE_RETURN_IF_ERROR(Withdraw(size));
-  absl::Status status =
-      WithCudaStorageOf(pool_, [&](CudaStorage& storage) -> absl::Status {
-        // Work on a view that has ended may still be running, on any stream.
-        if (size < before) {
-          STOWAGE_RETURN_IF_ERROR(DrainContext(storage.device().context()));
-        }
-        STOWAGE_RETURN_IF_ERROR(storage.Resize(id_, size).status());
-        // The size has changed either way, and a later flush will try again.
-        storage.Flush().IgnoreError();
-        return absl::OkStatus();
-      });
-  size_ = status.ok() ? size : before;
+  STOWAGE_RETURN_IF_ERROR(Withdraw(size));
+  // Work on a view that has ended may still be running, on any stream.
+  absl::Status status = DrainContext(storage.device().context());
+  if (status.ok()) status = storage.Resize(id_, size).status();
+  if (!status.ok()) size_ = before;
   return status;
 }
 
-absl::Status PlacedBuffer::CheckAwake() const {
-  if (group_ == nullptr || !group_->asleep()) return absl::OkStatus();
-  return MakeError(
-      ErrorKind::kAsleep,
-      absl::StrCat("the buffer's group \"", group_->label(), "\" is asleep"));
+// The buffer may be resized meanwhile, while an out-of-memory handler runs.
+absl::Status PlacedBuffer::Grow(CudaStorage& storage, uint64_t size) {
+  STOWAGE_RETURN_IF_ERROR(storage.Resize(id_, size).status());
+  // The larger size wins, since views may have its bytes by now.
+  if (size_ > size) return storage.Resize(id_, size_).status();
+  size_ = size;
+  return absl::OkStatus();
+}
+
+absl::Status PlacedBuffer::Resize(uint64_t size) {
+  if (InForkedChild()) return ForkedChildError();
+  return WithCudaStorageOf(pool_, [&](CudaStorage& storage) -> absl::Status {
+    STOWAGE_RETURN_IF_ERROR(size < size_ ? Shrink(storage, size)
+                                         : Grow(storage, size));
+    // The size has changed either way, and a later flush will try again.
+    storage.Flush().IgnoreError();
+    return absl::OkStatus();
+  });
+}
+
+absl::StatusOr<std::shared_ptr<void>> PlacedBuffer::KeepAwake() const {
+  if (group_ == nullptr) return nullptr;
+  return group_->KeepAwake();
 }
 
 absl::StatusOr<Export> PlacedBuffer::ExportWhole(const Buffer& part) const {

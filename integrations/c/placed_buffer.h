@@ -27,7 +27,7 @@ class PlacedBuffer : public std::enable_shared_from_this<PlacedBuffer> {
       const stowage_placement& placement);
 
   // For Create.
-  PlacedBuffer(const MemoryPool* pool, std::shared_ptr<const SleepGroup> group,
+  PlacedBuffer(const MemoryPool* pool, std::shared_ptr<SleepGroup> group,
                StorageId id, Buffer whole, uint64_t size);
 
   // All of it, at its present size.
@@ -37,25 +37,27 @@ class PlacedBuffer : public std::enable_shared_from_this<PlacedBuffer> {
   absl::StatusOr<std::shared_ptr<void>> Hold(const Buffer& part);
 
   absl::Status Resize(uint64_t size);
-  absl::Status CheckAwake() const;
+  // SleepGroup::KeepAwake, if it has a group.
+  absl::StatusOr<std::shared_ptr<void>> KeepAwake() const;
   // Fails unless `part` is all of it.
   absl::StatusOr<Export> ExportWhole(const Buffer& part) const;
 
  private:
   // Gives the bytes past `size` up, unless they are held.
   absl::Status Withdraw(uint64_t size);
+  absl::Status Shrink(CudaStorage& storage, uint64_t size);
+  absl::Status Grow(CudaStorage& storage, uint64_t size);
 
   const MemoryPool* const pool_;
   // May be null.
-  const std::shared_ptr<const SleepGroup> group_;
+  const std::shared_ptr<SleepGroup> group_;
   const StorageId id_;
   // Frees the id, and reaches to the max_size.
   const Buffer whole_;
 
-  // Held for a whole Resize. Recursive, for an out-of-memory handler's sake.
-  std::recursive_mutex resizing_;
   // Takes no other lock, and is never held in a wait.
   std::mutex mutex_;
+  // Changes only within WithStorageOf.
   std::atomic<uint64_t> size_;
   // Of the held parts, as offsets.
   std::multiset<uint64_t> ends_;

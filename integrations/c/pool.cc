@@ -1,6 +1,7 @@
 // The functions on pools. A stowage_pool* is a MemoryPool* by another name.
 
 #include "stowage/integrations/c/boundary.h"
+#include "stowage/integrations/c/buffer_sources.h"
 #include "stowage/integrations/c/devices.h"
 #include "stowage/integrations/c/storage.h"
 #include "stowage/integrations/c/stowage.h"
@@ -95,8 +96,12 @@ stowage_status stowage_pool_set_out_of_memory_handler(
     if (handler == nullptr) {
       self.SetOutOfMemoryHandler(nullptr);
     } else {
-      self.SetOutOfMemoryHandler(
-          [=](uint64_t size) { return handler(size, user_data) != 0; });
+      self.SetOutOfMemoryHandler([=](uint64_t size) {
+        bool again = false;
+        stowage::c::WithStoragesReleased(
+            [&] { again = handler(size, user_data) != 0; });
+        return again;
+      });
     }
     return absl::OkStatus();
   });

@@ -8,6 +8,27 @@
 #include "stowage/integrations/c/placement.h"
 #include "stowage/integrations/c/storage.h"
 
+namespace stowage::c {
+namespace {
+
+absl::Status SleepInto(SleepGroup& group, const MemoryPool* pool) {
+  // A wrong pool is refused even if there is nothing to keep.
+  STOWAGE_RETURN_IF_ERROR(
+      WithStorageOf(pool, [](Storage&) { return absl::OkStatus(); }));
+  return group.SleepInto([&](uint64_t size) -> absl::StatusOr<Buffer> {
+    Buffer made;
+    STOWAGE_RETURN_IF_ERROR(
+        WithStorageOf(pool, [&](Storage& storage) -> absl::Status {
+          STOWAGE_ASSIGN_OR_RETURN(made, storage.AllocBuffer(size));
+          return absl::OkStatus();
+        }));
+    return made;
+  });
+}
+
+}  // namespace
+}  // namespace stowage::c
+
 using stowage::c::Deliver;
 using stowage::c::Guard;
 using stowage::c::RequireCuda;
@@ -74,9 +95,7 @@ stowage_status stowage_sleep(stowage_sleep_group* group,
           "the group would stay on its device: keep it in the pinned, system "
           "or disk pool");
     }
-    return stowage::c::WithStorageOf(pool, [&](stowage::Storage& storage) {
-      return group->shared->Sleep(&storage);
-    });
+    return stowage::c::SleepInto(*group->shared, pool);
   });
 }
 

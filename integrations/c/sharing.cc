@@ -83,8 +83,9 @@ stowage_status stowage_buffer_export(const stowage_buffer* buffer, int socket,
       return stowage::MakeError(stowage::ErrorKind::kInvalidArgument,
                                 "the buffer was not allocated as shareable");
     }
-    STOWAGE_ASSIGN_OR_RETURN(const auto bytes, stowage::c::Settled(*buffer));
-    return Send(buffer->placed->ExportWhole(bytes), socket, timeout_ms, link);
+    STOWAGE_ASSIGN_OR_RETURN(const auto held, stowage::c::Settled(*buffer));
+    return Send(buffer->placed->ExportWhole(held.bytes), socket, timeout_ms,
+                link);
   });
 }
 

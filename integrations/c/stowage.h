@@ -373,7 +373,7 @@ stowage_status stowage_resize(stowage_storage* storage, uint64_t id,
 
 /* The same for the share that stowage_buffer_create_placed gave; its slices
  * keep their sizes. A shrink waits for the device, and is refused while a slice
- * has bytes that it would give up. */
+ * has bytes that it would give up, or another thread fills or copies them. */
 stowage_status stowage_buffer_resize(stowage_buffer* buffer, uint64_t size);
 
 /* Flushes, packs the storage's buffers with copies on its stream, and trims the
@@ -405,13 +405,14 @@ stowage_status stowage_is_asleep(const stowage_sleep_group* group, int* asleep);
  * with the errno_code ETIMEDOUT if the time is up, and EPIPE if the other side
  * is gone. A `link` output may be null. docs/sharing.md is the guide. */
 
-/* Orders the two sides' work. Any thread may signal, and one at a time wait. */
+/* Orders the two sides' work. Thread-safe: each signal ends one wait. */
 typedef struct stowage_link stowage_link;
 /* The right to import one buffer once. */
 typedef struct stowage_ticket stowage_ticket;
 
 /* These send a ticket for the whole of a shareable buffer, as the work queued
- * so far on its storage's stream, or on `stream`, will leave it. */
+ * so far on its storage's stream, or on `stream`, will leave it. `ptr` is live,
+ * and `size` is what it was allocated with, or rounds up to that at 512. */
 stowage_status stowage_export(stowage_storage* storage, stowage_handle handle,
                               int socket, int timeout_ms, stowage_link** link);
 stowage_status stowage_export_pointer(void* ptr, size_t size, int device,
@@ -461,6 +462,8 @@ stowage_status stowage_device_wait(int device);
  * live buffer has been found since the last call. STOWAGE_UNAVAILABLE unless
  * the process runs with STOWAGE_CHECK=1; see docs/checking.md. */
 stowage_status stowage_check_writes(int device);
+/* Whether the device's pool is in that mode. Checks nothing. */
+stowage_status stowage_is_checked(int device, int* checked);
 
 /* Lets kernels on `peer` use `device`'s pool. A borrow does this by itself. */
 stowage_status stowage_enable_peer_access(int device, int peer);

@@ -65,7 +65,7 @@ stowage_status stowage_write(stowage_storage* storage, stowage_handle to,
     STOWAGE_REQUIRE(from);
     STOWAGE_ASSIGN_OR_RETURN(const auto target, Resolve(storage, to));
     STOWAGE_ASSIGN_OR_RETURN(const auto source, Settled(*from));
-    return CopyInOrder(*storage, target, source);
+    return CopyInOrder(*storage, target, source.bytes);
   });
 }
 
@@ -75,7 +75,7 @@ stowage_status stowage_read(stowage_storage* storage, const stowage_buffer* to,
     STOWAGE_REQUIRE(to);
     STOWAGE_ASSIGN_OR_RETURN(const auto source, Resolve(storage, from));
     STOWAGE_ASSIGN_OR_RETURN(const auto target, Settled(*to));
-    return CopyInOrder(*storage, target, source);
+    return CopyInOrder(*storage, target.bytes, source);
   });
 }
 

@@ -50,13 +50,9 @@ class DevicePools {
     // Callers count on a current context after a first tensor.
     const DeviceMemory started(device);
     Check(stowage_device_pool(device, &pool));
-    const stowage_status checking = stowage_check_writes(device);
-    if (checking == STOWAGE_UNAVAILABLE) {
-      stowage_clear_error();
-    } else {
-      checked_ = true;
-      Check(checking);
-    }
+    int checked = 0;
+    Check(stowage_is_checked(device, &checked));
+    if (checked != 0) checked_ = true;
     return pools_[device] = pool;
   }
 

@@ -1,9 +1,12 @@
 // Growing, sleeping, compacting and checking through the C interface.
 
+#include <atomic>
 #include <chrono>
 #include <cstdint>
 #include <cstdlib>
+#include <functional>
 #include <memory>
+#include <thread>
 #include <vector>
 
 #include "stowage/integrations/c/stowage.h"
@@ -146,6 +149,116 @@ TEST_F(CReshaping, EveryKindOfMemberSleepsAndWakesWithItsContents) {
   EXPECT_LT(statistics().held_bytes, held + 4 * kSize);
 }
 
+TEST_F(CReshaping, NoSleepOrShrinkTakesMemoryFromUnderAFill) {
+  const OwnedGroup group = NewGroup();
+  const OwnedBuffer buffer =
+      NewPlacedBuffer(kMiB, {.max_size = kMiB, .group = group.get()});
+  std::atomic<bool> done = false;
+  std::thread filler([&] {
+    while (!done) {
+      EXPECT_THAT(
+          stowage_buffer_fill(buffer.get(), 1),
+          ::testing::AnyOf(STOWAGE_OK, STOWAGE_ASLEEP, STOWAGE_OUT_OF_RANGE));
+    }
+  });
+  for (int round = 0; round < 100; ++round) {
+    EXPECT_SUCCEEDS(stowage_sleep(group.get(), nullptr));
+    EXPECT_SUCCEEDS(stowage_wake(group.get()));
+    if (stowage_buffer_resize(buffer.get(), 0) != STOWAGE_OK) {
+      ExpectError(STOWAGE_INVALID_ARGUMENT, "cannot shrink");
+    }
+    stowage_empty_cache();
+    EXPECT_SUCCEEDS(stowage_buffer_resize(buffer.get(), kMiB));
+  }
+  done = true;
+  filler.join();
+}
+
+class CFullPool : public CApi {
+ protected:
+  // Leaves no room. The next shortage runs `handler`, and then has `room`.
+  void OnShortage(uint64_t room, const std::function<void()>& handler) {
+    stowage_empty_cache();
+    const uint64_t held = statistics().held_bytes;
+    EXPECT_SUCCEEDS(stowage_pool_set_limit(pool_, held));
+    handler_ = [=, this] {
+      stowage_pool_set_out_of_memory_handler(pool_, nullptr, nullptr);
+      EXPECT_SUCCEEDS(stowage_pool_set_limit(pool_, held + room));
+      handler();
+    };
+    const auto call = [](uint64_t, void* self) {
+      static_cast<CFullPool*>(self)->handler_();
+      return 1;
+    };
+    EXPECT_SUCCEEDS(stowage_pool_set_out_of_memory_handler(pool_, call, this));
+  }
+
+ private:
+  std::function<void()> handler_;
+};
+
+TEST_F(CFullPool, AHandlerMayWaitForAThreadThatUsesThePool) {
+  const OwnedBuffer cache = NewPlacedBuffer(4 * kSize, {.max_size = 4 * kSize});
+  OnShortage(0, [&] {
+    std::thread([&] {
+      EXPECT_SUCCEEDS(stowage_buffer_resize(cache.get(), 0));
+    }).join();
+  });
+  EXPECT_NE(NewBuffer(stowage_device_pool, kSize), nullptr);
+  EXPECT_EQ(RegionOf(cache).size, 0);
+}
+
+TEST_F(CFullPool, ASleepThatWaitsItsTurnLeavesTheKeepingPoolToAHandler) {
+  stowage_pool* pinned = nullptr;
+  EXPECT_SUCCEEDS(stowage_pinned_pool(0, &pinned));
+  const OwnedGroup waking = NewGroup();
+  const OwnedGroup other = NewGroup();
+  const OwnedBuffer small = NewPlacedBuffer(kSize, {.group = waking.get()});
+  EXPECT_SUCCEEDS(stowage_sleep(waking.get(), pinned));
+  const OwnedBuffer large = NewPlacedBuffer(2 * kSize, {.group = other.get()});
+  std::thread sleeper;
+  OnShortage(0, [&] {
+    sleeper = std::thread(
+        [&] { EXPECT_SUCCEEDS(stowage_sleep(waking.get(), pinned)); });
+    // Only gives the other thread a head start.
+    std::this_thread::sleep_for(std::chrono::milliseconds(20));
+    EXPECT_SUCCEEDS(stowage_sleep(other.get(), pinned));
+  });
+  EXPECT_SUCCEEDS(stowage_wake(waking.get()));
+  ASSERT_TRUE(sleeper.joinable());
+  sleeper.join();
+}
+
+TEST_F(CFullPool, AFailedGrowKeepsItsHandlersShrink) {
+  const OwnedBuffer other = NewPlacedBuffer(4 * kSize, {.max_size = 4 * kSize});
+  const OwnedBuffer buffer = NewPlacedBuffer(kSize, {.max_size = 4 * kSize});
+  OnShortage(0,
+             [&] { EXPECT_SUCCEEDS(stowage_buffer_resize(buffer.get(), 0)); });
+  EXPECT_EQ(stowage_buffer_resize(buffer.get(), 4 * kSize),
+            STOWAGE_OUT_OF_MEMORY);
+  stowage_clear_error();
+  EXPECT_EQ(RegionOf(buffer).size, 0);
+}
+
+TEST_F(CFullPool, AGrowKeepsItsHandlersLargerOne) {
+  const OwnedBuffer other = NewPlacedBuffer(4 * kSize, {.max_size = 4 * kSize});
+  const OwnedBuffer buffer = NewPlacedBuffer(0, {.max_size = 4 * kSize});
+  OnShortage(8 * kSize, [&] {
+    EXPECT_SUCCEEDS(stowage_buffer_resize(buffer.get(), 4 * kSize));
+  });
+  EXPECT_SUCCEEDS(stowage_buffer_resize(buffer.get(), kSize));
+  stowage_empty_cache();
+  EXPECT_EQ(RegionOf(buffer).size, 4 * kSize);
+  EXPECT_SUCCEEDS(stowage_buffer_fill(buffer.get(), 1));
+}
+
+TEST_F(CApi, ThePoolIsNotCheckedUnlessAskedFor) {
+  int checked = 1;
+  EXPECT_SUCCEEDS(stowage_is_checked(0, &checked));
+  EXPECT_EQ(checked, stowage_check_writes(0) != STOWAGE_UNAVAILABLE);
+  stowage_clear_error();
+}
+
 TEST_F(CReshaping, WhatCannotBePlacedSaysSo) {
   const stowage_placement growing{.max_size = kSize};
   EXPECT_EQ(stowage_malloc_placed(1, 0, nullptr, &growing), nullptr);
@@ -176,6 +289,9 @@ TEST(CChecking, AnOverrunIsReportedOnce) {
     FillPattern({}, AddressOf(pointer), 1000, 1);
     EXPECT_SUCCEEDS(stowage_check_writes(0));
     FillPattern({}, AddressOf(pointer), 1004, 1);
+    int checked = 0;
+    EXPECT_SUCCEEDS(stowage_is_checked(0, &checked));
+    EXPECT_EQ(checked, 1);
     stowage_check_writes(0);
     ExpectError(STOWAGE_STRAY_WRITE, "past its end");
     EXPECT_SUCCEEDS(stowage_check_writes(0));

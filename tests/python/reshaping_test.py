@@ -152,3 +152,16 @@ def test_bad_input_names_its_cause(pool, action, cause):
 def test_the_checked_mode_is_off_unless_it_is_asked_for(fake_gpu):
     with pytest.raises(stowage.UnavailableError, match="STOWAGE_CHECK"):
         stowage.check_writes()
+
+
+def test_from_dlpack_keeps_the_sleep_check_of_our_own_buffers(pool):
+    group = stowage.SleepGroup("weights")
+    cache = pool.growable(MIB, group=group)
+    cache.resize(MIB)
+    views = [stowage.from_dlpack(pool.empty(MIB, group=group)), stowage.from_dlpack(cache)]
+    group.sleep()
+    for view in views:
+        with pytest.raises(stowage.AsleepError):
+            view.fill(1)
+    with pytest.raises(stowage.AsleepError):
+        pool.empty(MIB).copy_from(cache)

@@ -2,6 +2,7 @@
 
 #include <cerrno>
 #include <cstdint>
+#include <thread>
 #include <utility>
 
 #include "stowage/cuda_backend/kernel_launch.h"
@@ -149,11 +150,60 @@ TEST_F(Sharing, OnlyAWholeLiveShareableBufferIsExported) {
     EXPECT_THAT(ExportBuffer(storage, part),
                 FailsWith(kInvalidArgument, "not a whole buffer"));
   }
-  EXPECT_THAT(ExportPointer(storage.device(), storage.Get({id})->pointer,
-                            kPageSize + 1, nullptr),
-              FailsWith(kInvalidArgument, "not a whole buffer"));
   ASSERT_OK(storage.Dealloc(id));
   EXPECT_THAT(ExportBuffer(storage, {id, 0, kSize}), FailsWith(kPendingFree));
+}
+
+TEST_F(Sharing, OnlyAWholeLivePointerIsExported) {
+  const Party party;
+  CudaDevice& device = party.storage->device();
+  const CUstream stream = party.stream.handle;
+  ASSERT_OK_AND_ASSIGN(const CUdeviceptr pointer,
+                       device.Malloc(1024, stream, kShareable));
+  for (const uint64_t size : {16, 512, 1025, 2 << 20, 4 << 20}) {
+    EXPECT_THAT(ExportPointer(device, pointer, size, stream),
+                FailsWith(kInvalidArgument, "not a whole buffer"));
+  }
+  EXPECT_OK(ExportPointer(device, pointer, 1024, stream));
+  EXPECT_OK(ExportPointer(device, pointer, 513, stream));
+  const Gate gate(party.stream);
+  ASSERT_OK(device.Free(pointer, stream));
+  EXPECT_THAT(ExportPointer(device, pointer, 1024, stream),
+              FailsWith(kNeverIssued, "not a live allocation"));
+}
+
+TEST_F(Sharing, ASignalThatIsRefusedLeavesTheLinkGood) {
+  const Party party;
+  const UniqueBuffer buffer = party.New(1);
+  Export offer = party.Offer(buffer);
+  ASSERT_OK_AND_ASSIGN(ImportedBuffer imported,
+                       ImportBuffer(*party.storage, offer.ticket));
+  FailNthCall(1, CUDA_ERROR_INVALID_HANDLE);
+  EXPECT_THAT(offer.link.Signal(party.stream.handle), FailsWith(kDriver));
+  StopFailing();
+  EXPECT_THAT(imported.link.Wait(kNoWait), FailsWithErrno(ETIMEDOUT));
+  ASSERT_OK(offer.link.Signal(party.stream.handle));
+  EXPECT_OK(imported.link.Wait());
+}
+
+TEST_F(Sharing, EachSignalEndsOneThreadsWait) {
+  constexpr int kEach = 500;
+  const Party party;
+  const UniqueBuffer buffer = party.New(1);
+  Export offer = party.Offer(buffer);
+  ASSERT_OK_AND_ASSIGN(ImportedBuffer imported,
+                       ImportBuffer(*party.storage, offer.ticket));
+  const auto wait = [&] {
+    for (int i = 0; i < kEach; ++i) EXPECT_OK(imported.link.Wait());
+  };
+  std::thread one(wait);
+  std::thread other(wait);
+  for (int i = 0; i < 2 * kEach; ++i) {
+    EXPECT_OK(offer.link.Signal(party.stream.handle));
+  }
+  one.join();
+  other.join();
+  EXPECT_THAT(imported.link.Wait(kNoWait), FailsWithErrno(ETIMEDOUT));
 }
 
 TEST_F(Sharing, NothingHarmsACapture) {

@@ -246,3 +246,12 @@ def test_what_cannot_move_is_refused_in_put(torch):
     with torch.cuda.use_mem_pool(torch.cuda.MemPool()):  # No graph, though it has a pool.
         source.share_memory_()
     assert through_pickle(source).sum().item() == 8
+
+
+def test_a_forked_child_names_its_storages_apart_from_its_parent(stock_torch):
+    from stowage.torch._sharing import _Outgoing
+
+    ours = _Outgoing(None, 1)._key
+    if not (child := os.fork()):
+        os._exit(int(_Outgoing(None, 1)._key == ours))
+    assert os.waitpid(child, 0)[1] == 0

@@ -142,6 +142,8 @@ class Buffer:
     def _in_memory(self) -> "Buffer":
         return Buffer(self._share.map(), self._layout) if self.kind == "disk" else self
 
+    _stowage_view = _in_memory
+
     def _copy_to(self, device: tuple[int, int]) -> "Buffer":
         if device[0] not in (_CPU, _CUDA):
             raise BufferError(f"the DLPack device {device} is neither the CPU nor a CUDA GPU")
@@ -160,6 +162,10 @@ def check_stream(stream: int) -> int:
 
 def from_dlpack(source: Any) -> Buffer:
     """A view of another library's tensor, or of a DLPack capsule, which keeps it alive."""
+    # Through a capsule, Stowage's own buffers would lose their sleep group.
+    if own_view := getattr(type(source), "_stowage_view", None):
+        view: Buffer = own_view(source)
+        return view
     is_capsule = not hasattr(source, "__dlpack__")
     buffer, address, *layout = _native.adopt_capsule(source if is_capsule else _capsule_of(source))
     share = Share(buffer)

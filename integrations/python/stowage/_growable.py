@@ -69,6 +69,8 @@ class GrowableBuffer:
         layout = Layout.dense((stop - start, *self.max_shape[1:]), self.dtype)
         return Buffer(self._share.slice(start * self._row_bytes, layout.nbytes), layout)
 
+    _stowage_view = rows
+
     def __dlpack_device__(self) -> tuple[int, int]:
         return self.rows(0, 0).__dlpack_device__()
 

@@ -16,8 +16,10 @@ class SleepGroup(Handle):
     """Buffers and tensors that sleep together, and wake at the same addresses.
 
     They join through `Pool.empty(group=...)` or `stowage.torch.allocate_in`. While they sleep they
-    may be freed. Stowage's own calls on them raise AsleepError, but a kernel that touches one
-    faults. Each method may be repeated, loses nothing if it fails, and is thread-safe.
+    may be freed. A member Buffer's methods raise AsleepError. Another library's tensor is not
+    checked, even when it is passed to Stowage: a kernel or a copy that touches it faults.
+
+    Each method may be repeated, loses nothing if it fails, and is thread-safe.
     """
 
     __slots__ = ("device", "label")

@@ -8,6 +8,7 @@ import contextlib
 import functools
 import multiprocessing.context
 import multiprocessing.reduction
+import os
 import resource
 import socket
 import threading
@@ -101,6 +102,12 @@ class _Outgoing:
         self._key = (self._process, share_id)
 
     @classmethod
+    def forget_parent(cls) -> None:
+        """A forked child counts its share ids apart from its parent and its siblings."""
+        cls._process = uuid.uuid4().bytes
+        cls._by_share_id = weakref.WeakValueDictionary()
+
+    @classmethod
     def of(cls, storage: torch.UntypedStorage) -> "_Outgoing":
         share_id = _make_shareable(storage)
         return cls._by_share_id.setdefault(share_id, cls(storage, share_id))
@@ -116,6 +123,9 @@ class _Outgoing:
                 self._storage.data_ptr(), size, device, stream, near.fileno(), _NO_TIMEOUT, None
             )
             return _rebuild_storage, (self._key, _pass_on(far))
+
+
+os.register_at_fork(after_in_child=_Outgoing.forget_parent)
 
 
 def _allow_more_descriptors(line: socket.socket) -> None:
