@@ -32,14 +32,14 @@ constexpr uint64_t AnnexBudget(uint64_t demand) {
 // A buffer that shrinks keeps less than this beyond its size.
 inline constexpr uint64_t kMaxAnnexPageSize = 64 * kMiB;
 
-// The largest page for a request of `size` bytes, in a pool of `scale` bytes
-// that can reach `ceiling`. Near a ceiling, stranded memory is what counts.
-constexpr uint64_t PageSize(uint64_t size, uint64_t scale, uint64_t ceiling) {
-  const uint64_t wanted =
-      std::clamp(std::max(scale / 256, std::min(size / 8, scale / 128)),
-                 kCommonPageSize, kMaxPageSize);
-  return std::max(kGranule,
-                  RoundDown(std::min(wanted, ceiling / 512), kGranule));
+// The page for a pool of `scale` bytes.
+constexpr uint64_t PageSize(uint64_t scale) {
+  return std::clamp(RoundDown(scale / 128, kGranule), kCommonPageSize,
+                    kMaxPageSize);
+}
+// Near the most that a pool can hold, stranded memory is what counts.
+constexpr uint64_t LargestPageUnder(uint64_t ceiling) {
+  return std::max(kGranule, RoundDown(ceiling / 512, kGranule));
 }
 
 // Where pages cannot be joined: the page for a request of `size` bytes, which

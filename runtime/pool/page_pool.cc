@@ -117,22 +117,22 @@ absl::StatusOr<uint64_t> PagePool::Room() {
   return std::min(below_limit, available);
 }
 
-absl::StatusOr<bool> PagePool::Grow(Range site, uint64_t size) {
+absl::StatusOr<bool> PagePool::Grow(Range site) {
   STOWAGE_ASSIGN_OR_RETURN(const uint64_t room, Room());
   if (site.empty() || site.size() > room) return false;
   const absl::Status status = pages_.Grow(
       site,
       !source_->joins_pages()
           ? site.size()
-          : PageSize(size, std::max(demand(), pages_.held() + site.size()),
-                     Held() + room));
+          : std::min(PageSize(std::max(demand(), pages_.held() + site.size())),
+                     LargestPageUnder(Held() + room)));
   if (KindOf(status) == ErrorKind::kOutOfMemory) return false;
   STOWAGE_RETURN_IF_ERROR(status);
   peak_held_ = std::max(peak_held_, Held());
   return true;
 }
 
-absl::StatusOr<bool> PagePool::GrowAnywhere(uint64_t bytes, uint64_t size) {
+absl::StatusOr<bool> PagePool::GrowAnywhere(uint64_t bytes) {
   bytes = RoundUp(bytes, kGranule);
   STOWAGE_ASSIGN_OR_RETURN(const uint64_t room, Room());
   if (bytes > room) return false;
@@ -141,7 +141,7 @@ absl::StatusOr<bool> PagePool::GrowAnywhere(uint64_t bytes, uint64_t size) {
     const auto [begin, end] = *pages_.gaps().begin();
     const Range site = source_->joins_pages() ? Range{begin, end}.Front(bytes)
                                               : SiteForIsland(bytes);
-    STOWAGE_ASSIGN_OR_RETURN(const bool grown, Grow(site, size));
+    STOWAGE_ASSIGN_OR_RETURN(const bool grown, Grow(site));
     if (!grown) return false;
     Settle(site);
     bytes -= site.size();
@@ -150,7 +150,7 @@ absl::StatusOr<bool> PagePool::GrowAnywhere(uint64_t bytes, uint64_t size) {
 }
 
 absl::StatusOr<bool> PagePool::Reserve(uint64_t bytes) {
-  return GrowAnywhere(bytes, 0);
+  return GrowAnywhere(bytes);
 }
 
 void PagePool::SurveySettled(uint64_t min_size, uint64_t alignment) {

@@ -98,11 +98,11 @@ class PagePool final : public Pool {
   Range SiteForSmallHeap(uint64_t size) const;
   bool IsForSmallBlocks(Range range) const;
   bool WithinBudget(uint64_t growth) const;
-  // Fills `site` with pages fit for requests of `size` bytes, for the caller to
-  // put in a heap. False if there is no room.
-  absl::StatusOr<bool> Grow(Range site, uint64_t size);
-  // Adds `bytes` of such pages to the settled memory.
-  absl::StatusOr<bool> GrowAnywhere(uint64_t bytes, uint64_t size);
+  // Fills `site` with pages, for the caller to put in a heap. False if there is
+  // no room.
+  absl::StatusOr<bool> Grow(Range site);
+  // Adds `bytes` of pages to the settled memory.
+  absl::StatusOr<bool> GrowAnywhere(uint64_t bytes);
   absl::StatusOr<uint64_t> Room();
 
   const std::unique_ptr<PageSource> source_;

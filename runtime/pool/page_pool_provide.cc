@@ -55,10 +55,10 @@ Pool::Provided PagePool::ProvideCheaply(const Request& request) {
   if (!WithinBudget(site.size())) return std::nullopt;
   // Under a limit, pages end where buffers do, so that a freed buffer leaves
   // whole pages.
-  if (!site.empty() && site.size() < kCommonPageSize && limit() == kNoLimit &&
-      WithinBudget(kCommonPageSize)) {
-    site.end =
-        std::min(site.begin + kCommonPageSize, pages_.gaps().at(site.begin));
+  const uint64_t page = PageSize(demand());
+  if (!site.empty() && site.size() < page && limit() == kNoLimit &&
+      WithinBudget(page)) {
+    site.end = std::min(site.begin + page, pages_.gaps().at(site.begin));
   }
   return GrowAndPlace(request, site);
 }
@@ -110,8 +110,7 @@ Pool::Provided PagePool::ProvideByMapping(const Request& request) {
     return GrowAndPlace(request, site);
   }
   while (plan.deficit > 0) {
-    STOWAGE_ASSIGN_OR_RETURN(const bool grown,
-                             GrowAnywhere(plan.deficit, padded));
+    STOWAGE_ASSIGN_OR_RETURN(const bool grown, GrowAnywhere(plan.deficit));
     if (!grown) return std::nullopt;
     if (auto placed = PlaceInFreeMemory(request)) return placed;
     plan = PlanStitch(free_, pages_, padded);
@@ -262,13 +261,9 @@ Allocation PagePool::PlaceInWindow(const Request& request, Window window) {
 }
 
 Pool::Provided PagePool::GrowAndPlace(const Request& request, Range site) {
-  // A small heap's pages are seldom stitched, so they may be of the largest
-  // size.
-  const bool small = request.arena.IsSmall(request.size);
-  STOWAGE_ASSIGN_OR_RETURN(const bool grown,
-                           Grow(site, small ? kNoLimit : request.size));
+  STOWAGE_ASSIGN_OR_RETURN(const bool grown, Grow(site));
   if (!grown) return std::nullopt;
-  if (small) {
+  if (request.arena.IsSmall(request.size)) {
     request.arena.small().heap().Add(site);
     return TryArena(request.arena, request.size);
   }
