@@ -192,15 +192,26 @@ void Annex::TakeBack(uint64_t address, FencePtr fence) {
   inbox_.push_back(std::move(returned));
 }
 
-void Annex::Collect() {
+void Annex::Collect(const FencePtr& drain) {
   if (frozen_) return;
   std::vector<Returned> arrived;
   {
     const std::lock_guard lock(inbox_mutex_);
     arrived.swap(inbox_);
   }
-  for (auto& entry : waiting_.TakePassed()) Route(std::move(entry.item));
-  for (Returned& returned : arrived) Route(std::move(returned));
+  const auto route = [&](Returned& returned) {
+    // A borrower on another device may have left a fence that only a drain of
+    // that device's pool would pass.
+    if (drain != nullptr && !returned.range.empty()) {
+      returned.fences = {};
+      returned.fences.Add(drain);
+    }
+    Route(std::move(returned));
+  };
+  for (auto& entry : drain ? waiting_.TakeAll() : waiting_.TakePassed()) {
+    route(entry.item);
+  }
+  for (Returned& returned : arrived) route(returned);
 }
 
 void Annex::Route(Returned returned) {

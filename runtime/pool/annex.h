@@ -98,7 +98,8 @@ class Annex final : public Lender {
     return std::min(tail_bytes_, pages_.size() - placed_bytes_);
   }
   // Drops the pages that freed buffers had, as far as their fences have passed.
-  void Collect();
+  // Tails wait for `drain` instead, unless it is null.
+  void Collect(const FencePtr& drain);
   bool IsFinished() const { return closed_ && buffers_.empty() && holds_ == 0; }
 
  private:

@@ -48,7 +48,7 @@ class PagePool final : public Pool {
   absl::Status ReleaseSettled() override { return ReleaseSettled(kNoLimit); }
   absl::Status Pack(Arena& arena, Copy copy,
                     const std::vector<Allocation*>& movable) override;
-  void CollectLent() override;
+  void CollectLent(const FencePtr& drain) override;
   absl::Status DrainDevice() override { return source_->Drain(); }
   void ReadHeld(Statistics& statistics) override;
   void ResetPeakHeld() override { peak_held_ = Held(); }

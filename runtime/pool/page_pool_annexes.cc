@@ -29,9 +29,9 @@ uint64_t PagePool::Budgeted() const {
   return size;
 }
 
-void PagePool::CollectLent() {
-  std::erase_if(annexes_, [](const auto& annex) {
-    annex->Collect();
+void PagePool::CollectLent(const FencePtr& drain) {
+  std::erase_if(annexes_, [&](const auto& annex) {
+    annex->Collect(drain);
     return annex->IsFinished();
   });
 }

@@ -187,8 +187,9 @@ class Pool : public MemoryPool, public std::enable_shared_from_this<Pool> {
                             const std::vector<Allocation*>& /*movable*/) {
     return absl::OkStatus();
   }
-  // Lets lenders take back what has passed its fences.
-  virtual void CollectLent() {}
+  // Lets lenders take back what has passed its fences. `drain` is null, or
+  // the fence of a drain that is about to start.
+  virtual void CollectLent(const FencePtr& /*drain*/) {}
   // Waits for all work queued so far, without harm to any capture.
   virtual absl::Status DrainDevice() = 0;
   // Fills in held_bytes, peak_held_bytes, remaps and driver_calls, and adds

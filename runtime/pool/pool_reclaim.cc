@@ -147,7 +147,7 @@ void Pool::Reclaim(const Arena* caller, Effort effort) {
   ReturnRetirees();
   EmptyClosedArenas();
   SettlePassed();
-  CollectLent();
+  CollectLent(nullptr);
 }
 
 void Pool::RetireAllCooling() {
@@ -310,6 +310,8 @@ absl::Status Pool::Drain(std::unique_lock<std::mutex>& lock) {
     arena.clock().TickWith(drain_event_);
     SendToLimbo(drain_fence_, RemoveAll(arena));
   }
+
+  CollectLent(drain_fence_);
 
   const uint64_t drain = next_drain_;
   RenewDrainFence();

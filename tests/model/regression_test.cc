@@ -277,5 +277,32 @@ TEST(Regression, PoisonWaitsForTheDestroyedStreamThatHadTheBuffer) {
                  /*checked=*/true});
 }
 
+TEST(Regression, ATailReturnsThoughAPeerBorrowedItAndEndedInACapture) {
+  ExpectNoFault({Memory::kVirtual,
+                 256,
+                 951,
+                 {
+                     {kAlloc, 5, 9, 6682691},
+                     {kAlloc, 5, 37, 7485243},
+                     {kAlloc, 0, 57, 1535991},
+                     {kAlloc, 1, 39, 721560},
+                     {kAllocGrowable, 4, 51, 16165323},
+                     {kAlloc, 5, 36, 3802472},
+                     {kFree, 4, 62, 3013},
+                     {kFree, 1, 0, 2273},
+                     {kFree, 1, 16, 2738},
+                     {kAllocGrowable, 0, 38, 6416429},
+                     {kAlloc, 4, 2, 5827583},
+                     {kMalloc, 1, 6, 31021352},
+                     {kReplaceStream, 1, 63, 4055},
+                     {kAllocGrowable, 1, 54, 33554432},
+                     {kWrite, 1, 31, 1577},
+                     {kBeginCapture, 1, 20, 137},
+                     {kAlloc, 0, 48, 0},
+                     {kResize, 4, 35, 2592},
+                     {kReopenStorage, 1, 6, 3233},
+                 }});
+}
+
 }  // namespace
 }  // namespace stowage::model
