@@ -9,18 +9,14 @@ namespace stowage::c {
 
 // The host waits for the stream's work so far, and harms no capture.
 inline absl::Status WaitFor(const CudaStream& stream) {
-  const ScopedContext current(stream.context());
-  STOWAGE_RETURN_IF_ERROR(current.status());
   STOWAGE_ASSIGN_OR_RETURN(const bool blocked, stream.IsBlocked());
   if (blocked) {
     return MakeError(ErrorKind::kCapturing,
                      "the host cannot wait for a stream during its capture");
   }
-  const Driver& driver = stream.context().driver();
-  const RelaxedCaptureMode relaxed(driver);
-  STOWAGE_RETURN_IF_ERROR(relaxed.status());
-  return CudaStatus(driver, driver.StreamSynchronize(stream.handle()),
-                    "cuStreamSynchronize");
+  return CallDriver(stream.context(), "cuStreamSynchronize", [&] {
+    return stream.context().driver().StreamSynchronize(stream.handle());
+  });
 }
 
 }  // namespace stowage::c

@@ -122,7 +122,7 @@ absl::StatusOr<BlockId> Annex::TakeAddresses(uint64_t size,
 
 absl::StatusOr<bool> Annex::TryClaim(Range range) {
   const uint64_t missing = pages_.Missing(range);
-  return pool_.TryGrowApart(missing, [&] { return pages_.Claim(range); });
+  return pool_.TryGrow(missing, [&] { return pages_.Claim(range); });
 }
 
 absl::Status Annex::Resize(uint64_t address, uint64_t size) {
@@ -187,7 +187,7 @@ void Annex::Shorten(uint64_t address, FenceSet fences) {
 
 void Annex::TakeBack(uint64_t address, FencePtr fence) {
   Returned returned{{address, address}};
-  if (fence != nullptr) returned.fences.Add(std::move(fence));
+  returned.fences.Add(std::move(fence));
   const std::lock_guard lock(inbox_mutex_);
   inbox_.push_back(std::move(returned));
 }
@@ -268,7 +268,7 @@ absl::Status Annex::Refill(const std::vector<Range>& pages,
   for (const Range page : pages) {
     STOWAGE_RETURN_IF_ERROR(pool_.GrowApart(page.size(), [&] {
       const uint64_t missing = page.size() - pages_.At(page.begin).size;
-      return pool_.TryGrowApart(missing, [&] { return pages_.Refill(page); });
+      return pool_.TryGrow(missing, [&] { return pages_.Refill(page); });
     }));
     STOWAGE_RETURN_IF_ERROR(restore(page));
   }

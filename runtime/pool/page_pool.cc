@@ -120,12 +120,18 @@ absl::StatusOr<uint64_t> PagePool::Room() {
 absl::StatusOr<bool> PagePool::Grow(Range site) {
   STOWAGE_ASSIGN_OR_RETURN(const uint64_t room, Room());
   if (site.empty() || site.size() > room) return false;
-  const absl::Status status = pages_.Grow(
-      site,
+  const uint64_t page_size =
       !source_->joins_pages()
           ? site.size()
           : std::min(PageSize(std::max(demand(), pages_.held() + site.size())),
-                     LargestPageUnder(Held() + room)));
+                     LargestPageUnder(Held() + room));
+  return TryGrow(site.size(), [&] { return pages_.Grow(site, page_size); });
+}
+
+absl::StatusOr<bool> PagePool::TryGrow(uint64_t bytes,
+                                       absl::FunctionRef<absl::Status()> grow) {
+  if (bytes > limit() - Held()) return false;
+  const absl::Status status = grow();
   if (KindOf(status) == ErrorKind::kOutOfMemory) return false;
   STOWAGE_RETURN_IF_ERROR(status);
   peak_held_ = std::max(peak_held_, Held());

@@ -84,9 +84,6 @@ class PagePool final : public Pool {
   absl::Status GrowApart(uint64_t size,
                          absl::FunctionRef<absl::StatusOr<bool>()> attempt);
   absl::Status MakeWayFor(uint64_t size);
-  // Lets `grow` take `bytes` of new pages. False if there is no room.
-  absl::StatusOr<bool> TryGrowApart(uint64_t bytes,
-                                    absl::FunctionRef<absl::Status()> grow);
 
   void SurveySettled(uint64_t min_size, uint64_t alignment);
   // Stops once it has given back `enough` bytes.
@@ -103,6 +100,10 @@ class PagePool final : public Pool {
   absl::StatusOr<bool> Grow(Range site);
   // Adds `bytes` of pages to the settled memory.
   absl::StatusOr<bool> GrowAnywhere(uint64_t bytes);
+  // Lets `grow` take `bytes` of new pages, for the heaps or an annex. False if
+  // there is no room.
+  absl::StatusOr<bool> TryGrow(uint64_t bytes,
+                               absl::FunctionRef<absl::Status()> grow);
   absl::StatusOr<uint64_t> Room();
 
   const std::unique_ptr<PageSource> source_;

@@ -1,6 +1,5 @@
 // How a PagePool shares the device and its limit with its annexes.
 
-#include <algorithm>
 #include <memory>
 #include <utility>
 
@@ -53,20 +52,10 @@ absl::Status PagePool::GrowApart(
 // An annex cannot use the heaps' free pages, so they go back to the driver in
 // exchange. Some slack keeps a steady job from trading pages at every step.
 absl::Status PagePool::MakeWayFor(uint64_t size) {
-  const uint64_t allowed = AnnexBudget(DemandWith(size));
-  if (Budgeted() + size <= allowed) return absl::OkStatus();
+  const uint64_t wanted = DemandWith(size);
+  if (Budgeted() + size <= AnnexBudget(wanted)) return absl::OkStatus();
   Harvest(nullptr, nullptr, Effort::kCalm);
-  return ReleaseSettled(Budgeted() + size - Budget(DemandWith(size)));
-}
-
-absl::StatusOr<bool> PagePool::TryGrowApart(
-    uint64_t bytes, absl::FunctionRef<absl::Status()> grow) {
-  if (bytes > limit() - Held()) return false;
-  const absl::Status status = grow();
-  if (KindOf(status) == ErrorKind::kOutOfMemory) return false;
-  STOWAGE_RETURN_IF_ERROR(status);
-  peak_held_ = std::max(peak_held_, Held());
-  return true;
+  return ReleaseSettled(Budgeted() + size - Budget(wanted));
 }
 
 }  // namespace stowage
