@@ -14,7 +14,6 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "absl/strings/str_replace.h"
 #include "stowage/runtime/error.h"
 
 namespace stowage {
@@ -35,10 +34,14 @@ absl::Status FileError(const char* call, const std::string& path) {
 }
 
 // The apostrophe keeps a spreadsheet from running the label as a formula.
-std::string Cell(const std::string& label) {
-  if (label.empty()) return label;
-  return absl::StrCat("\"", absl::StrContains("=+-@' ", label[0]) ? "'" : "",
-                      absl::StrReplaceAll(label, {{"\"", "\"\""}}), "\"");
+void AppendCell(std::string& text, absl::string_view label) {
+  if (label.empty()) return;
+  text += absl::StrContains("=+-@' ", label[0]) ? "\"'" : "\"";
+  for (size_t quote; (quote = label.find('"')) != label.npos;) {
+    absl::StrAppend(&text, label.substr(0, quote), "\"\"");
+    label.remove_prefix(quote + 1);
+  }
+  absl::StrAppend(&text, label, "\"");
 }
 
 }  // namespace
@@ -146,14 +149,22 @@ void LogWriter::Append(const char* action, const Row& row) {
   if (!status_.ok()) return;
   static thread_local const pid_t thread = gettid();
   const Clock::time_point now = Clock::now();
-  const std::chrono::hh_mm_ss time(
-      std::chrono::floor<std::chrono::microseconds>(now.time_since_epoch() %
-                                                    std::chrono::days(1)));
-  absl::StrAppendFormat(
-      &waiting_, "%d,%02d:%02d:%02d.%06d,%s,0x%x,%d,0x%x,%s\n", thread,
-      time.hours().count(), time.minutes().count(), time.seconds().count(),
-      time.subseconds().count(), action, row.address, row.size, row.stream,
-      Cell(row.label));
+  const auto second = std::chrono::floor<std::chrono::seconds>(now);
+  if (second != second_) {
+    second_ = second;
+    const std::chrono::hh_mm_ss time(second.time_since_epoch() %
+                                     std::chrono::days(1));
+    second_text_ =
+        absl::StrFormat(",%02d:%02d:%02d.", time.hours().count(),
+                        time.minutes().count(), time.seconds().count());
+  }
+  absl::StrAppend(
+      &waiting_, thread, second_text_,
+      absl::Dec((now - second) / std::chrono::microseconds(1), absl::kZeroPad6),
+      ",", action, ",0x", absl::Hex(row.address), ",", row.size, ",0x",
+      absl::Hex(row.stream), ",");
+  AppendCell(waiting_, row.label);
+  waiting_ += '\n';
   if (waiting_.size() >= kMostWaitingBytes ||
       now - last_write_ >= kLongestWait || exiting) {
     WriteOut();

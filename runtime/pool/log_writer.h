@@ -63,6 +63,9 @@ class LogWriter {
   std::string waiting_;
   uint64_t written_ = 0;
   Clock::time_point last_write_;
+  // The latest row's time, up to its fraction of a second.
+  std::chrono::sys_seconds second_ = std::chrono::sys_seconds::min();
+  std::string second_text_;
   absl::Status status_;
 };
 

@@ -42,6 +42,17 @@ TEST_F(Recording, BeginsWithTheLiveBuffersAndReadsBack) {
   EXPECT_EQ(trace.failed_allocations, 1);
 }
 
+TEST_F(Recording, ARowIsInRmmsLayout) {
+  ASSERT_OK(StartRecording(pool(), ScratchPath()));
+  New(4096);
+  ASSERT_OK(StopRecording(pool()));
+  EXPECT_THAT(
+      ContentsOf(ScratchPath()),
+      ::testing::MatchesRegex("Thread,Time,Action,Pointer,Size,Stream,Label\n"
+                              "[0-9]+,[0-2][0-9](:[0-5][0-9]){2}[.][0-9]{6},"
+                              "allocate,0x[0-9a-f]+,4096,0x[0-9a-f]+,\n"));
+}
+
 TEST_F(Recording, LabelsSurviveAsText) {
   const std::vector<std::string> names = {"=1+1", "a,b;\"c\"", "'x", "\"é"};
   ASSERT_OK(StartRecording(pool(), ScratchPath()));
