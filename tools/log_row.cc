@@ -31,25 +31,30 @@ std::string Quoted(string_view cell) {
   return absl::StrCat("\"", absl::CHexEscape(cell.substr(0, 40)), "\"");
 }
 
+// Without its padding and its outer quotes.
+string_view Bare(string_view cell) {
+  // Nearly every cell has neither, and both sort below '#'.
+  if (cell.empty() || (cell.front() > '"' && cell.back() > '"')) return cell;
+  cell = absl::StripAsciiWhitespace(cell);
+  if (!absl::ConsumePrefix(&cell, "\"")) return cell;
+  return absl::StripAsciiWhitespace(absl::StripSuffix(cell, "\""));
+}
+
 // Returns false if a quote is left open.
 bool SplitCells(string_view line, char separator,
                 std::vector<string_view>& cells) {
   cells.clear();
   bool in_quotes = false;
-  size_t start = 0;
-  for (size_t i = 0; i <= line.size(); ++i) {
-    if (i == line.size() || (line[i] == separator && !in_quotes)) {
-      string_view cell =
-          absl::StripAsciiWhitespace(line.substr(start, i - start));
-      if (absl::ConsumePrefix(&cell, "\"")) {
-        cell = absl::StripAsciiWhitespace(absl::StripSuffix(cell, "\""));
-      }
-      cells.push_back(cell);
-      start = i + 1;
-    } else if (line[i] == '"') {
+  const char* start = line.data();
+  for (const char& c : line) {
+    if (c == '"') {
       in_quotes = !in_quotes;
+    } else if (c == separator && !in_quotes) {
+      cells.push_back(Bare(string_view(start, &c - start)));
+      start = &c + 1;
     }
   }
+  cells.push_back(Bare(line.substr(start - line.data())));
   return !in_quotes;
 }
 
@@ -83,6 +88,9 @@ absl::StatusOr<LogRow::Action> ParseAction(string_view cell) {
   if (absl::EqualsIgnoreCase(cell, "free")) return LogRow::Action::kFree;
   if (absl::EqualsIgnoreCase(cell, "allocate failure")) {
     return LogRow::Action::kAllocateFailure;
+  }
+  if (absl::EqualsIgnoreCase(cell, "Action")) {
+    return Invalid("a second header; logs cannot be joined into one file");
   }
   return BadCell("Action", cell, "allocate, free or allocate failure");
 }
@@ -126,8 +134,8 @@ absl::Status LogRowParser::Finish() const {
 absl::Status LogRowParser::LookForHeader(string_view line) {
   if (absl::StrContains(line, '\0')) {
     return Invalid(
-        "this is not UTF-8 text; save a UTF-16 file or a workbook as CSV, and "
-        "end the name of an xz file in .xz");
+        "this is not UTF-8 text; save a UTF-16 file or a workbook as CSV, "
+        "unpack a gzip or zip file, and end the name of an xz file in .xz");
   }
   absl::ConsumePrefix(&line, "\xEF\xBB\xBF");  // The byte order mark.
   constexpr std::array<string_view, 5> kNames = {"Action", "Pointer", "Size",

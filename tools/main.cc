@@ -4,8 +4,8 @@
 
 #include "CLI/CLI.hpp"
 #include "absl/status/status.h"
-#include "stowage/runtime/error.h"
 #include "stowage/tools/command.h"
+#include "stowage/tools/failure.h"
 
 namespace {
 
@@ -15,11 +15,18 @@ constexpr int kOtherFailure = 2;
 int Report(const absl::Status& status) {
   if (status.ok()) return 0;
   std::cerr << "stowage: " << status.message() << "\n";
-  const stowage::ErrorKind kind = stowage::KindOf(status);
-  return kind == stowage::ErrorKind::kOutOfMemory ||
-                 kind == stowage::ErrorKind::kNeverFits
-             ? kDoesNotFit
-             : kOtherFailure;
+  return stowage::IsLackOfMemory(status) ? kDoesNotFit : kOtherFailure;
+}
+
+// The Python package's wrapper takes `run` before this program sees it.
+stowage::Command AddRunCommand(CLI::App& app) {
+  CLI::App* command = app.add_subcommand("run")->group("")->prefix_command();
+  command->set_help_flag();
+  return {.flags = command, .run = [] {
+            return absl::UnimplementedError(
+                "`run` comes with the Python package: install the wheel that "
+                "`./dev package` writes, and use its `stowage` command");
+          }};
 }
 
 }  // namespace
@@ -31,7 +38,8 @@ int main(int argc, char** argv) {
   // With a minimum of 1, a misspelt subcommand would be reported as missing.
   app.require_subcommand(0, 1);
   const stowage::Command commands[] = {stowage::AddReplayCommand(app),
-                                       stowage::AddReportCommand(app)};
+                                       stowage::AddReportCommand(app),
+                                       AddRunCommand(app)};
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {

@@ -4,10 +4,11 @@
 #include <limits>
 #include <memory>
 #include <utility>
+#include <vector>
 
-#include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_cat.h"
 #include "stowage/runtime/error.h"
+#include "stowage/tools/failure.h"
 #include "stowage/tools/open_storages.h"
 #include "stowage/tools/trace_player.h"
 
@@ -47,10 +48,7 @@ class Profiler {
   absl::Status Play(size_t index) {
     const TraceEvent& event = trace_.events[index];
     if (const absl::Status status = player_->Play({&event, 1}); !status.ok()) {
-      return MakeError(
-          KindOf(status),
-          absl::StrCat("request ", index + 1, " failed: ", status.message()),
-          NativeCodeOf(status));
+      return Reworded(absl::StrCat("request ", index + 1, " failed: "), status);
     }
     if (event.is_free) {
       NoteFree(std::exchange(births_[event.slot], kNotLive), index);
@@ -90,18 +88,22 @@ class Profiler {
   }
 
   absl::StatusOr<Snapshot> LabelledSnapshot() {
-    absl::flat_hash_map<uint64_t, size_t> birth_at;
+    // Addresses and births, of the same buffers and in the same order as a
+    // snapshot has them.
+    std::vector<std::pair<uint64_t, size_t>> live;
+    live.reserve(births_.size());
     for (const size_t birth : births_) {
-      if (birth == kNotLive) continue;
+      if (birth == kNotLive || trace_.events[birth].size == 0) continue;
       STOWAGE_ASSIGN_OR_RETURN(const uint64_t address,
                                player_->Address(trace_.events[birth]));
-      birth_at[address] = birth;
+      live.emplace_back(address, birth);
     }
+    std::ranges::sort(live);
     Snapshot snapshot = TakeSnapshot(pool_);
-    for (Snapshot::Buffer& buffer : snapshot.buffers) {
-      const size_t birth = birth_at.at(buffer.address);
-      buffer.stream = trace_.events[birth].stream;
-      buffer.label = trace_.LabelOf(birth);
+    for (size_t i = 0; i < live.size(); ++i) {
+      Snapshot::Buffer& buffer = snapshot.buffers.at(i);
+      buffer.stream = trace_.events[live[i].second].stream;
+      buffer.label = trace_.LabelOf(live[i].second);
     }
     return snapshot;
   }

@@ -8,6 +8,7 @@
 #include "stowage/cuda_backend/context.h"
 #include "stowage/runtime/error.h"
 #include "stowage/tools/cuda_streams.h"
+#include "stowage/tools/failure.h"
 #include "stowage/tools/open_storages.h"
 #include "stowage/tools/timing.h"
 #include "stowage/tools/trace_player.h"
@@ -24,12 +25,10 @@ absl::Status FailedAt(const Trace& trace, uint64_t played,
   const auto earlier =
       std::count_if(trace.events.begin(), trace.events.begin() + index,
                     [](const TraceEvent& event) { return !event.is_free; });
-  return MakeError(
-      KindOf(status),
-      absl::StrFormat("allocation %d of %d failed in pass %d: %s", earlier + 1,
-                      trace.allocations, played / trace.events.size() + 1,
-                      status.message()),
-      NativeCodeOf(status));
+  return Reworded(
+      absl::StrFormat("allocation %d of %d failed in pass %d: ", earlier + 1,
+                      trace.allocations, played / trace.events.size() + 1),
+      status);
 }
 
 template <typename Storage>

@@ -12,6 +12,7 @@
 #include "stowage/runtime/error.h"
 #include "stowage/tools/byte_size.h"
 #include "stowage/tools/command.h"
+#include "stowage/tools/failure.h"
 #include "stowage/tools/progress.h"
 #include "stowage/tools/replay.h"
 
@@ -32,10 +33,7 @@ struct Flags {
 absl::StatusOr<ReplayOptions> OptionsFrom(const Flags& flags) {
   ReplayOptions options;
   const absl::StatusOr<uint64_t> limit = ParseByteSize(flags.limit);
-  if (!limit.ok()) {
-    return MakeError(ErrorKind::kInvalidArgument,
-                     absl::StrCat("--limit ", limit.status().message()));
-  }
+  if (!limit.ok()) return Reworded("--limit ", limit.status());
   options.limit = *limit;
   if (flags.backend == "host" && flags.device) {
     return MakeError(ErrorKind::kInvalidArgument,
@@ -108,19 +106,12 @@ absl::StatusOr<ReplayReport> ReplayWithProgress(const Trace& trace,
   Progress progress("replaying");
   absl::StatusOr<ReplayReport> report =
       Replay(trace, options, [&](double fraction) { progress.Show(fraction); });
-  const ErrorKind kind = KindOf(report.status());
-  if (kind != ErrorKind::kOutOfMemory && kind != ErrorKind::kNeverFits) {
-    return report;
-  }
-  const bool card_is_the_limit =
-      options.backend == Backend::kCuda && options.limit == kNoLimit;
-  return MakeError(
-      kind, absl::StrCat("the job does not fit: its live buffers peak at ",
-                         FormatBytes(trace.peak_live_bytes), ", and ",
-                         report.status().message(),
-                         card_is_the_limit
-                             ? "\n--backend host finds out how much it needs."
-                             : ""));
+  if (!IsLackOfMemory(report.status())) return report;
+  const char* advice = options.backend == Backend::kCuda
+                           ? "\n--backend host finds out how much it needs."
+                           : kHostIsTheLimit;
+  return DoesNotFit(trace, report.status(),
+                    options.limit == kNoLimit ? advice : "");
 }
 
 absl::Status Run(const Flags& flags) {
@@ -141,7 +132,7 @@ Command AddReplayCommand(CLI::App& app) {
   command
       ->add_option("file", flags->file,
                    "A .csv or .csv.xz log in RMM's layout, with the columns "
-                   "Action, Pointer, Size and Stream.")
+                   "Action, Pointer and Size.")
       ->required();
   command
       ->add_option("--backend", flags->backend,

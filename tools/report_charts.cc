@@ -237,8 +237,9 @@ std::string AddressMap(const Snapshot& snapshot) {
                      HtmlText(palette.GroupOf(buffer))));
   };
   for (const Snapshot::Buffer& buffer : snapshot.buffers) {
-    if (buffer.pieces.empty())
+    if (buffer.pieces.empty()) {
       draw(buffer, {buffer.address, buffer.padded_size});
+    }
     for (const Snapshot::Extent piece : buffer.pieces) draw(buffer, piece);
   }
   return absl::StrCat(svg, SmallBufferCells(cover), "</svg><ul>",

@@ -1,16 +1,17 @@
 // `stowage report`.
 
-#include <cstdio>
+#include <algorithm>
 #include <filesystem>
 #include <iostream>
 #include <memory>
 #include <string>
-#include <system_error>
+#include <vector>
 
 #include "absl/strings/match.h"
-#include "absl/strings/str_cat.h"
 #include "stowage/runtime/error.h"
 #include "stowage/tools/command.h"
+#include "stowage/tools/failure.h"
+#include "stowage/tools/output_file.h"
 #include "stowage/tools/profile.h"
 #include "stowage/tools/progress.h"
 #include "stowage/tools/report_page.h"
@@ -33,49 +34,44 @@ std::string DefaultOutput(const fs::path& log) {
   return name.replace_extension(".html");
 }
 
-bool IsSameFile(const fs::path& a, const fs::path& b) {
-  std::error_code one_is_missing;
-  return fs::equivalent(a, b, one_is_missing) ||
-         a.lexically_normal() == b.lexically_normal();
-}
-
-absl::Status Write(const std::string& path, const std::string& text) {
-  std::FILE* file = std::fopen(path.c_str(), "wb");
-  const bool written =
-      file != nullptr &&
-      std::fwrite(text.data(), 1, text.size(), file) == text.size();
-  if (file == nullptr || std::fclose(file) != 0 || !written) {
-    // A full disk is not the job running out of memory.
-    const absl::Status error = ErrnoError("write");
-    return MakeError(ErrorKind::kSystem,
-                     absl::StrCat(path, ": ", error.message()),
-                     NativeCodeOf(error));
-  }
-  std::cout << "wrote " << path << "\n";
-  return absl::OkStatus();
-}
-
 absl::StatusOr<Profile> ProfileWithProgress(const Trace& trace) {
   Progress progress("replaying");
-  return ProfileOf(trace, [&](double fraction) { progress.Show(fraction); });
+  absl::StatusOr<Profile> profile =
+      ProfileOf(trace, [&](double fraction) { progress.Show(fraction); });
+  if (!IsLackOfMemory(profile.status())) return profile;
+  return DoesNotFit(trace, profile.status(), kHostIsTheLimit);
 }
 
 absl::Status Run(const Flags& flags) {
-  const std::string output =
+  const std::string page =
       flags.output.empty() ? DefaultOutput(flags.file) : flags.output;
-  if (IsSameFile(output, flags.file) ||
-      (!flags.snapshot.empty() && (IsSameFile(flags.snapshot, flags.file) ||
-                                   IsSameFile(flags.snapshot, output)))) {
-    return MakeError(
-        ErrorKind::kInvalidArgument,
-        "the log, --output and --snapshot must be different files");
+  std::vector<std::string> outputs = {page};
+  if (!flags.snapshot.empty()) outputs.push_back(flags.snapshot);
+  for (const std::string& output : outputs) {
+    if (IsSameFile(output, flags.file) ||
+        (&output != &outputs.front() && IsSameFile(output, page))) {
+      return MakeError(
+          ErrorKind::kInvalidArgument,
+          "the log, --output and --snapshot must be different files");
+    }
+    STOWAGE_RETURN_IF_ERROR(CheckOutput(output));
   }
+  // A message must not end up in an output.
+  const bool quiet = std::ranges::any_of(outputs, [](const auto& output) {
+    return IsSameFile(output, "/dev/stdout");
+  });
+  const auto write = [&](const std::string& path, const std::string& text) {
+    absl::Status status = WriteOutput(path, text);
+    if (status.ok() && !quiet) std::cout << "wrote " << path << "\n";
+    return status;
+  };
+
   STOWAGE_ASSIGN_OR_RETURN(const Trace trace, ReadWithProgress(flags.file));
   STOWAGE_ASSIGN_OR_RETURN(const Profile profile, ProfileWithProgress(trace));
-  STOWAGE_RETURN_IF_ERROR(Write(
-      output, ReportPage(fs::path(flags.file).filename(), trace, profile)));
+  STOWAGE_RETURN_IF_ERROR(
+      write(page, ReportPage(fs::path(flags.file).filename(), trace, profile)));
   if (flags.snapshot.empty()) return absl::OkStatus();
-  return Write(flags.snapshot, PyTorchJson(profile.at_peak));
+  return write(flags.snapshot, PyTorchJson(profile.at_peak));
 }
 
 }  // namespace

@@ -11,6 +11,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "stowage/runtime/error.h"
+#include "stowage/tools/failure.h"
 #include "stowage/tools/line_reader.h"
 #include "stowage/tools/log_row.h"
 
@@ -100,9 +101,14 @@ class TraceBuilder {
   }
 
   uint32_t StreamOf(const LogRow& row) {
-    stream_name_.assign(row.stream.begin(), row.stream.end());
-    absl::AsciiStrToLower(&stream_name_);
-    return streams_.try_emplace(stream_name_, streams_.size()).first->second;
+    if (row.stream != last_stream_name_) {
+      last_stream_name_ = std::string(row.stream);
+      last_stream_ =
+          streams_
+              .try_emplace(absl::AsciiStrToLower(row.stream), streams_.size())
+              .first->second;
+    }
+    return last_stream_;
   }
 
   static absl::Status BadPointer(const LogRow& row, const char* fault) {
@@ -117,7 +123,9 @@ class TraceBuilder {
   uint64_t live_bytes_ = 0;
   std::vector<uint32_t> free_slots_;
   absl::flat_hash_map<std::string, uint32_t> streams_;
-  std::string stream_name_;
+  // No row has an empty name.
+  std::string last_stream_name_;
+  uint32_t last_stream_ = 0;
   absl::flat_hash_map<std::string, uint32_t> labels_;
 };
 
@@ -142,9 +150,7 @@ absl::StatusOr<Trace> ReadTrace(
     absl::FunctionRef<void(double fraction)> on_progress) {
   absl::StatusOr<Trace> trace = Read(path, on_progress);
   if (trace.ok()) return trace;
-  return MakeError(KindOf(trace.status()),
-                   absl::StrCat(path, ": ", trace.status().message()),
-                   NativeCodeOf(trace.status()));
+  return Reworded(absl::StrCat(path, ": "), trace.status());
 }
 
 }  // namespace stowage

@@ -7,8 +7,8 @@
 
 namespace stowage {
 
-// The first `most` bytes of `text` as one line of valid UTF-8: a control
-// character becomes a space, and a stray byte U+FFFD.
+// The whole characters in the first `most` bytes of `text`, as one line of
+// valid UTF-8: a control character becomes a space, and a stray byte U+FFFD.
 std::string LabelText(std::string_view text, size_t most);
 
 }  // namespace stowage

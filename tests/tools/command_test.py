@@ -58,6 +58,15 @@ def test_not_fitting_exits_with_1(log):
     assert "allocation 2 of 2" in result.stderr
 
 
+@pytest.mark.parametrize("command", [["replay"], ["report", "-o", "/dev/null"]])
+def test_a_job_past_the_simulated_device_is_told_so(log, command):
+    log.write_text(f"Action,Pointer,Size\nallocate,0x1,{400 << 30}\n")
+    result = stowage(*command, log)
+    assert result.returncode == 1
+    assert "peak at 400.00 GiB" in result.stderr
+    assert "simulated" in result.stderr
+
+
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [
@@ -84,6 +93,13 @@ def test_a_bad_row_exits_with_2(log):
 def test_a_missing_or_misspelt_subcommand():
     assert (stowage().returncode, stowage("--help").returncode) == (2, 0)
     assert "relpay" in stowage("relpay").stderr
+
+
+@pytest.mark.parametrize("arguments", [[], ["job.py", "--epochs", "3"], ["-m", "job"], ["--help"]])
+def test_run_points_to_the_python_package(arguments):
+    result = stowage("run", *arguments)
+    assert result.returncode == 2
+    assert "Python package" in result.stderr
 
 
 def test_lost_output_is_a_failure(log):

@@ -124,16 +124,45 @@ def test_the_snapshot_of_a_real_job_agrees_with_replay(tmp_path):
     [
         (["-o", "./job.csv"], "different files"),
         (["--snapshot", "job.html"], "different files"),
+        (["--snapshot", "here/job.html"], "different files"),
+        (["--snapshot", "{folder}/job.html"], "different files"),
+        (["--snapshot", "link.json"], "different files"),
+        (["--snapshot", "other.csv"], "other.csv has the name of a log"),
+        (["-o", "other.csv"], "other.csv has the name of a log"),
+        (["--snapshot", "missing/job.json"], "missing/job.json: write failed: No such"),
+        (["--snapshot", "job.csv/job.json"], "Not a directory"),
+        (["--snapshot", "here"], "Is a directory"),
         (["-o", "missing/job.html"], "missing/job.html"),
         (["-o", "/dev/full"], "No space left"),
     ],
 )
-def test_a_bad_output_is_named_and_spares_the_log(tmp_path, flags, cause):
-    log = write(tmp_path / "job.csv", ROWS)
-    before = log.read_bytes()
-    result = stowage(tmp_path, "report", log, *flags)
-    assert (result.returncode, log.read_bytes()) == (2, before)
+def test_a_bad_output_is_named_and_nothing_is_written(tmp_path, flags, cause):
+    logs = [write(tmp_path / name, ROWS) for name in ("job.csv", "other.csv")]
+    (tmp_path / "here").symlink_to(".")
+    (tmp_path / "link.json").symlink_to("job.html")
+    before = [log.read_bytes() for log in logs]
+    result = stowage(tmp_path, "report", logs[0], *(flag.format(folder=tmp_path) for flag in flags))
+    assert (result.returncode, [log.read_bytes() for log in logs]) == (2, before)
     assert cause in result.stderr
+    assert not (tmp_path / "job.html").exists()
+
+
+def test_a_snapshot_on_standard_output_is_json_with_labels_as_stacks(tmp_path):
+    labels = [MARKUP.replace("/", ""), "back\\slash \u00e9\t[", "step/forward"]
+    rows = [["allocate", hex(i + 1), i + 1, 0, label] for i, label in enumerate(labels * 2)]
+    log = write(tmp_path / "job.csv", [ROWS[0], ["allocate", "0x99", 0, 0, "empty"], *rows])
+    snapshot = json.loads(stowage(tmp_path, "report", log, "--snapshot", "/dev/stdout").stdout)
+    stacks = {
+        block["requested_size"]: "/".join(frame["name"] for frame in reversed(block["frames"]))
+        for segment in snapshot["segments"]
+        for block in segment["blocks"]
+    }
+    assert stacks == dict(enumerate(["", *labels, *labels]))
+
+
+def test_a_long_label_is_cut_between_characters(tmp_path):
+    page = Page(report(write(tmp_path / "job.csv", [ROWS[0], [*ROWS[1][:4], "\u5c42" * 99]])))
+    assert "\u5c42" * 53 + "\u2026" in page.texts
 
 
 def test_a_bad_log_leaves_the_old_page(tmp_path):

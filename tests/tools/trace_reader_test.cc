@@ -125,6 +125,7 @@ TEST(TraceReader, ABadRowNamesItsLineAndCause) {
   const std::pair<const char*, const char*> rows[] = {
       {"1,0,realloc,0x2,8,0", "Action \"realloc\" is not"},
       {"1,0,\x1b[2J,0x2,8,0", "Action \"\\x1b[2J\" is not"},
+      {"Thread,Time,Action,Pointer,Size,Stream", "a second header"},
       {"1,0,allocate,0x2,-8,0", "Size \"-8\" is not a whole number"},
       {"1,0,allocate,0x2,1.5,0", "Size \"1.5\" is not"},
       {"1,0,allocate,0x2,1.000,0", "Size \"1.000\" is not"},
