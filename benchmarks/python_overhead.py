@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Times CuPy's allocations on its own pools and on Stowage's, then buffers. Needs a GPU."""
+"""Times CuPy's allocations on its own pools and on Stowage's, then Pool.empty. Needs a GPU."""
 
 import contextlib
 import statistics
@@ -11,6 +11,7 @@ import cupyx
 import numpy
 import stowage
 import stowage.cupy
+import torch
 
 ROUNDS = 15
 
@@ -36,6 +37,21 @@ def compare(name: str, action: Callable[[], object], repeats: int = 5000) -> Non
     print(f"{name:44} CuPy {theirs:9.0f} ns   Stowage {ours:9.0f} ns   {ours / theirs:.2f}x")
 
 
+def compare_empty() -> None:
+    """Each library on its own allocator, in turns."""
+    use_cupys_pools()
+    pool, gpu, shape = stowage.device_pool(), torch.device("cuda", 0), (32, 32)
+    actions: dict[str, Callable[[], object]] = {
+        "Pool.empty": lambda: pool.empty(shape, "float32"),
+        "torch.empty": lambda: torch.empty(shape, dtype=torch.float32, device=gpu),
+        "cupy.empty": lambda: cupy.empty(shape, cupy.float32),
+        "Pool.empty, cupy.from_dlpack": lambda: cupy.from_dlpack(pool.empty(shape, "float32")),
+    }
+    rounds = [[nanoseconds(action, 2000) for action in actions.values()] for _ in range(ROUNDS)]
+    for name, times in zip(actions, zip(*rounds, strict=True), strict=True):
+        print(f"{name + ' and free, 4 KiB':49} {statistics.median(times):9.0f} ns")
+
+
 def main() -> None:
     sizes = numpy.random.default_rng(0).integers(1, 1 << 22, 100).tolist()
     streams = {"default stream": contextlib.nullcontext(), "own stream": cupy.cuda.Stream()}
@@ -47,11 +63,7 @@ def main() -> None:
     host = numpy.zeros(1024)
     compare("empty_pinned 4 KiB", lambda: cupyx.empty_pinned(1 << 12, "uint8"), 1000)
     compare("asarray 8 KiB", lambda: cupy.asarray(host), 500)
-
-    pool = stowage.device_pool()
-    print(f"Pool.empty and free: {nanoseconds(lambda: pool.empty(4096), 2000):.0f} ns")
-    lent = nanoseconds(lambda: cupy.from_dlpack(pool.empty(4096)), 200)
-    print(f"Pool.empty, cupy.from_dlpack and free: {lent:.0f} ns")
+    compare_empty()
 
 
 if __name__ == "__main__":

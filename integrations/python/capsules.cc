@@ -1,13 +1,19 @@
 // DLPack capsules, in both directions and both forms.
 
 #include <cstdint>
-#include <memory>
 #include <new>
 #include <type_traits>
 
 #include "dlpack/dlpack.h"
 #include "stowage/integrations/c/stowage.h"
+#include "stowage/integrations/python/binding.h"
 #include "stowage/integrations/python/module.h"
+#include "stowage/integrations/python/share.h"
+
+// The one way to a memoryview's address in the stable ABI of 3.10. Newer
+// headers deprecate or omit it, but that ABI keeps it.
+extern "C" int AddressOfMemory(PyObject* memory, const void** address,
+                               Py_ssize_t* size) asm("PyObject_AsReadBuffer");
 
 namespace stowage::python {
 namespace {
@@ -52,76 +58,48 @@ void DeleteIfUnused(PyObject* capsule) {
       PyCapsule_GetPointer(capsule, Form::kName)));
 }
 
-bool ReadNumbers(PyObject* tuple, int count, int64_t* numbers) {
-  for (int i = 0; i < count; ++i) {
-    PyObject* const item = PyTuple_GetItem(tuple, i);
-    if (item != nullptr) numbers[i] = PyLong_AsLongLong(item);
-    if (PyErr_Occurred() != nullptr) return false;
-  }
-  return true;
-}
-
-// None if `numbers` is null, as old producers leave row-major strides.
-Reference WriteNumbers(const int64_t* numbers, int count) {
-  if (numbers == nullptr && count > 0) return Reference(Py_NewRef(Py_None));
-  Reference tuple(PyTuple_New(count));
-  for (int i = 0; tuple != nullptr && i < count; ++i) {
-    PyObject* const item = PyLong_FromLongLong(numbers[i]);
-    if (item == nullptr) return nullptr;
-    PyTuple_SetItem(tuple.get(), i, item);
-  }
-  return tuple;
-}
-
+// It keeps `owner` alive until its deleter runs.
 template <typename Form>
-PyObject* MakeCapsule(PyObject* /*module*/, PyObject* arguments) {
-  PyObject* owner;
-  PyObject* shape;
-  PyObject* strides;
-  unsigned long long address;  // NOLINT(google-runtime-int): Python's type.
-  int device_type;
-  int flags = 0;
-  DLTensor tensor = {.device = {kDLCPU}};
-  if (PyArg_ParseTuple(arguments, "OK(ii)(BBH)O!O!|i", &owner, &address,
-                       &device_type, &tensor.device.device_id,
-                       &tensor.dtype.code, &tensor.dtype.bits,
-                       &tensor.dtype.lanes, &PyTuple_Type, &shape,
-                       &PyTuple_Type, &strides, &flags) == 0) {
-    return nullptr;
-  }
-  tensor.data = reinterpret_cast<void*>(address);
-  tensor.device.device_type = static_cast<DLDeviceType>(device_type);
-  tensor.ndim = static_cast<int>(PyTuple_Size(shape));
-
-  std::unique_ptr<void, decltype(&PyMem_Free)> block(
-      PyMem_Malloc(sizeof(Export<Form>) + 2 * sizeof(int64_t) * tensor.ndim),
-      PyMem_Free);
-  if (block == nullptr) return PyErr_NoMemory();
-  auto* const exported = new (block.get()) Export<Form>;
-  tensor.shape = reinterpret_cast<int64_t*>(exported + 1);
-  tensor.strides = tensor.shape + tensor.ndim;
-  if (!ReadNumbers(shape, tensor.ndim, tensor.shape) ||
-      !ReadNumbers(strides, tensor.ndim, tensor.strides)) {
-    return nullptr;
-  }
+Reference MakeCapsule(PyObject* owner, uint64_t address, DLDevice device,
+                      const Layout& layout, uint64_t flags) {
+  const int rank = layout.rank();
+  void* const block =
+      PyMem_Malloc(sizeof(Export<Form>) + 2 * sizeof(int64_t) * rank);
+  if (block == nullptr) return Reference(PyErr_NoMemory());
+  auto* const exported = new (block) Export<Form>;
+  exported->owner = Py_NewRef(owner);
+  auto* const numbers = reinterpret_cast<int64_t*>(exported + 1);
+  layout.Write(numbers, numbers + rank);
   auto& managed = exported->managed;
-  managed.dl_tensor = tensor;
+  managed.dl_tensor = {
+      // DLPack asks for null if there are no elements.
+      .data = layout.nbytes > 0 ? reinterpret_cast<void*>(address) : nullptr,
+      .device = device,
+      .ndim = rank,
+      .dtype = layout.dtype->element,
+      .shape = numbers,
+      .strides = numbers + rank};
+  managed.manager_ctx = exported;
   managed.deleter = Delete<Form>;
   if constexpr (std::is_same_v<Form, Versioned>) {
     managed.version = {DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION};
     managed.flags = flags;
   }
-  PyObject* const capsule =
-      PyCapsule_New(&managed, Form::kName, DeleteIfUnused<Form>);
-  if (capsule == nullptr) return nullptr;
-  managed.manager_ctx = block.release();
-  exported->owner = Py_NewRef(owner);
+  Reference capsule(PyCapsule_New(&managed, Form::kName, DeleteIfUnused<Form>));
+  if (capsule == nullptr) Delete<Form>(&managed);
   return capsule;
 }
 
-// Holds the GIL throughout, so that one capsule is never taken twice.
 template <typename Form>
-PyObject* Adopt(PyObject* capsule) {
+Reference CapsuleOf(Share* share, int device_type, int device, uint64_t flags) {
+  return MakeCapsule<Form>(&share->base, share->address(),
+                           {static_cast<DLDeviceType>(device_type), device},
+                           share->layout, flags);
+}
+
+// Holds the GIL until the capsule is renamed, so that it is never taken twice.
+template <typename Form>
+Reference Adopt(ShareClass subclass, PyObject* capsule) {
   auto* const managed = static_cast<typename Form::Managed*>(
       PyCapsule_GetPointer(capsule, Form::kName));
   stowage_buffer* buffer = nullptr;
@@ -131,37 +109,48 @@ PyObject* Adopt(PyObject* capsule) {
   }
   PyCapsule_SetName(capsule, Form::kUsedName);
   const DLTensor& tensor = managed->dl_tensor;
-  PyObject* const result =
-      Py_BuildValue("NN(iii)NN", PyLong_FromVoidPtr(buffer),
-                    PyLong_FromSize_t(reinterpret_cast<uintptr_t>(tensor.data) +
-                                      tensor.byte_offset),
-                    tensor.dtype.code, tensor.dtype.bits, tensor.dtype.lanes,
-                    WriteNumbers(tensor.shape, tensor.ndim).release(),
-                    WriteNumbers(tensor.strides, tensor.ndim).release());
-  if (result == nullptr) stowage_buffer_destroy(buffer);
+  Reference result = MakeShare(subclass, buffer, Layout::Of(tensor));
+  if (result == nullptr) return nullptr;
+  Share& share = AsShare(result.get());
+  share.layout.offset = reinterpret_cast<uintptr_t>(tensor.data) +
+                        tensor.byte_offset - share.region.address;
   return result;
 }
 
-PyObject* AdoptCapsule(PyObject* /*module*/, PyObject* capsule) {
+Reference AdoptCapsule(ShareClass subclass, PyObject* capsule) {
   if (PyCapsule_IsValid(capsule, Versioned::kName) != 0) {
-    return Adopt<Versioned>(capsule);
+    return Adopt<Versioned>(subclass, capsule);
   }
   if (PyCapsule_IsValid(capsule, Legacy::kName) != 0) {
-    return Adopt<Legacy>(capsule);
+    return Adopt<Legacy>(subclass, capsule);
   }
-  return PyErr_Format(PyExc_TypeError,
-                      "expected an object with __dlpack__, or a DLPack capsule "
-                      "that has not been used; got %.100R",
-                      capsule);
+  PyErr_Format(PyExc_TypeError,
+               "expected an object with __dlpack__, or a DLPack capsule that "
+               "has not been used; got %.100R",
+               capsule);
+  return nullptr;
+}
+
+Reference AdoptMemory(ShareClass subclass, PyObject* memory, uint64_t flags) {
+  const void* address = nullptr;
+  Py_ssize_t size = 0;
+  if (AddressOfMemory(memory, &address, &size) != 0) return nullptr;
+  const auto layout = Layout::OfBytes(size);
+  if (!layout) return nullptr;
+  const Reference capsule =
+      MakeCapsule<Versioned>(memory, reinterpret_cast<uintptr_t>(address),
+                             {kDLCPU, 0}, *layout, flags);
+  return capsule ? Adopt<Versioned>(subclass, capsule.get()) : nullptr;
 }
 
 }  // namespace
 
 int AddCapsules(PyObject* module) {
   static PyMethodDef functions[] = {
-      {"legacy_capsule", MakeCapsule<Legacy>, METH_VARARGS},
-      {"versioned_capsule", MakeCapsule<Versioned>, METH_VARARGS},
-      {"adopt_capsule", AdoptCapsule, METH_O},
+      Bind<CapsuleOf<Legacy>>("legacy_capsule"),
+      Bind<CapsuleOf<Versioned>>("versioned_capsule"),
+      Bind<AdoptCapsule>("adopt_capsule"),
+      Bind<AdoptMemory>("adopt_memory"),
       {}};
   return PyModule_AddFunctions(module, functions);
 }

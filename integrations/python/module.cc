@@ -5,10 +5,14 @@ PyMODINIT_FUNC PyInit__native() {
   static PyModuleDef definition = {.m_base = PyModuleDef_HEAD_INIT,
                                    .m_name = "stowage._native",
                                    .m_size = -1};
-  stowage::python::Reference module(PyModule_Create(&definition));
-  if (module == nullptr || stowage::python::AddCapsules(module.get()) != 0 ||
-      stowage::python::AddCupyAllocator(module.get()) != 0 ||
-      stowage::python::AddCupyPinnedAllocator(module.get()) != 0) {
+  namespace python = stowage::python;
+  python::Reference module(PyModule_Create(&definition));
+  if (module == nullptr || python::AddErrors(module.get()) != 0 ||
+      python::PrepareDtypes() != 0 || python::AddShareType(module.get()) != 0 ||
+      python::AddBufferCalls(module.get()) != 0 ||
+      python::AddCapsules(module.get()) != 0 ||
+      python::AddCupyAllocator(module.get()) != 0 ||
+      python::AddCupyPinnedAllocator(module.get()) != 0) {
     return nullptr;
   }
   return module.release();

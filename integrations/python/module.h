@@ -9,6 +9,10 @@
 
 namespace stowage::python {
 
+int AddErrors(PyObject* module);
+int PrepareDtypes();
+int AddShareType(PyObject* module);
+int AddBufferCalls(PyObject* module);
 int AddCapsules(PyObject* module);
 int AddCupyAllocator(PyObject* module);
 int AddCupyPinnedAllocator(PyObject* module);

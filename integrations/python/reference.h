@@ -8,6 +8,7 @@
 #define Py_LIMITED_API 0x030a0000  // NOLINT(readability-identifier-naming)
 #include <Python.h>
 #include <structmember.h>
+#include <unistd.h>
 
 #include <memory>
 
@@ -31,8 +32,15 @@ Reference Call(PyObject* callable, Objects*... arguments) {
 class WithoutGil {
  public:
   WithoutGil() : state_(PyEval_SaveThread()) {}
-  // Python may end a daemon thread in here, by unwinding it.
-  ~WithoutGil() noexcept(false) { PyEval_RestoreThread(state_); }
+  ~WithoutGil() {
+    try {
+      PyEval_RestoreThread(state_);
+    } catch (...) {
+      // At exit Python ends a daemon thread in there, by unwinding it, which
+      // would drop references without the GIL. So it stops here, as in 3.14.
+      while (true) pause();
+    }
+  }
 
   WithoutGil(const WithoutGil&) = delete;
   WithoutGil& operator=(const WithoutGil&) = delete;

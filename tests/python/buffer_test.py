@@ -86,6 +86,20 @@ def test_a_round_trip_copies_nothing_and_keeps_the_producer_alive(wrap, cut):
     assert alive() is None
 
 
+@pytest.mark.parametrize("cut", [np.s_[:], np.s_[::-1, 1::2], np.s_[2:3, ::2], np.s_[1:2]], ids=str)
+def test_a_view_has_its_producers_layout(cut):
+    array = np.arange(24, dtype="int16").reshape(4, 6)[cut]
+    buffer = stowage.from_dlpack(array)
+    assert (buffer.address, buffer.shape) == (array.ctypes.data, array.shape)
+    assert (buffer.dtype, buffer.nbytes, buffer.device) == ("int16", array.nbytes, None)
+    assert buffer.strides[1] == array.strides[1] // 2
+    if array.flags.c_contiguous:
+        assert buffer.tobytes() == array.tobytes()
+    else:
+        with pytest.raises(ValueError, match="not contiguous"):
+            buffer.tobytes()
+
+
 def test_a_capsule_is_taken_once():
     capsule = np.zeros(3).__dlpack__()
     stowage.from_dlpack(capsule)
@@ -162,6 +176,9 @@ def test_one_directory_has_one_pool(tmp_path):
         (lambda: POOL.empty(1, np.dtype(">f4")), ValueError, ">f4"),
         (lambda: POOL.empty((2**40, 2**40)), ValueError, "out of range"),
         (lambda: POOL.empty((0, 2**63)), ValueError, "out of range"),
+        (lambda: POOL.empty(2**62, "int64"), ValueError, "out of range"),
+        (lambda: POOL.empty((-(2**70), 2**70)), ValueError, "negative"),
+        (lambda: POOL.empty(1, ["int8"]), ValueError, "none of int8, int16"),
         (lambda: POOL.empty(2**60), MemoryError, "never fit"),
         (lambda: POOL.empty(8).view(9), ValueError, "8"),
         (lambda: POOL.empty(8).view(1, offset=-1), ValueError, "out of range"),
@@ -171,6 +188,8 @@ def test_one_directory_has_one_pool(tmp_path):
         (lambda: POOL.copy_of(np.zeros((2, 2)).T), ValueError, "contiguous"),
         (lambda: stowage.open_file("a\0b"), ValueError, "null"),
         (lambda: pickle.dumps(POOL.empty(1)), TypeError, "pickled"),
+        (lambda: copy.deepcopy(POOL.empty(1)), TypeError, "deep-copied"),
+        (lambda: object.__new__(stowage.Buffer), TypeError, "Buffer"),
         (lambda: pickle.dumps(POOL), TypeError, "pickled"),
     ],
 )

@@ -57,6 +57,10 @@ class FakeGpu:
         self._call("StreamWaitEvent", 3020, c_void_p(later), event, 0)
         self._call("EventDestroy", 4000, event)
 
+    def take_waits(self):
+        """The waits for the device since the last call: without the GIL, and with it."""
+        return self._library.FakeTakeWaits(0), self._library.FakeTakeWaits(1)
+
     def close(self):
         self._call("CtxPopCurrent", 4000, byref(c_void_p()))
         self.finish()

@@ -49,5 +49,6 @@ _CLASSES: dict[int, type[Error]] = {
 _BY_ERRNO: dict[int, type[Error]] = {errno.ETIMEDOUT: TimedOutError, errno.EPIPE: PeerGoneError}
 
 
-def error_for(status: int, errno_code: int, message: str) -> Error:
-    return (_CLASSES.get(status) or _BY_ERRNO.get(errno_code, Error))(message)
+def error_for(status: int, errno_code: int, message: bytes) -> Error:
+    error_class = _CLASSES.get(status) or _BY_ERRNO.get(errno_code, Error)
+    return error_class(message.decode(errors="replace"))

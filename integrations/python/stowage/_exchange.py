@@ -6,12 +6,10 @@ from collections.abc import Callable
 from ctypes import POINTER, c_int, c_void_p
 from typing import Protocol, TypeVar
 
-from . import _share
+from . import _native, _share
 from ._buffer import Buffer, check_stream
 from ._errors import TimedOutError
-from ._layout import Layout
 from ._library import Handle, bind, bind_destroy, bind_result
-from ._share import Share
 
 _export = bind_result("buffer_export", c_void_p, c_int, c_int, result=c_void_p)
 _receive_ticket = bind_result("ticket_receive", c_int, c_int, result=c_void_p)
@@ -62,9 +60,9 @@ def send(socket: Socket, buffer: Buffer, timeout: float | None = None) -> Link:
 
     It sees the bytes as the work so far leaves them, and later writes on either side.
     """
-    share = buffer._contiguous()
-    link = _within(timeout, lambda milliseconds: _export(share, socket.fileno(), milliseconds))
-    return Link(link, share.device)
+    whole = buffer._contiguous()
+    link = _within(timeout, lambda milliseconds: _export(whole, socket.fileno(), milliseconds))
+    return Link(link, whole._gpu)
 
 
 def receive(socket: Socket, timeout: float | None = None) -> tuple[Buffer, Link]:
@@ -78,14 +76,14 @@ def receive(socket: Socket, timeout: float | None = None) -> tuple[Buffer, Link]
     )
     buffer, link = c_void_p(), c_void_p()
     _within(None, lambda milliseconds: _import(ticket, milliseconds, buffer, link))
-    share = Share(buffer.value or 0)
-    return Buffer(share, Layout.dense(share.size, "uint8")), Link(link.value or 0, share.device)
+    received = _native.own(Buffer, buffer.value or 0)
+    return received, Link(link.value or 0, received._gpu)
 
 
 def drained_stream(device: int) -> int:
     """Waits for the device, and returns a stream that no capture involves."""
     _share.wait_for_device(device)
-    return _share.buffer_stream(device)
+    return _native.buffer_stream(device)
 
 
 def _within(timeout: float | None, attempt: Callable[[int], _Result]) -> _Result:

@@ -4,24 +4,25 @@ import operator
 import threading
 from typing import Any
 
-from . import _share
-from ._buffer import Buffer
+from . import _native, _share
+from ._buffer import Buffer, Viewable
 from ._errors import InvalidArgumentError
-from ._layout import Layout
-from ._share import Share
 
 
-class GrowableBuffer:
+class GrowableBuffer(Viewable):
     """Rows that are added and removed at the end, with no copy and at one address.
 
     Only the present rows take memory. Any library's `from_dlpack` takes them, as it does the result
     of `rows`. A view keeps its shape, and stays good through every resize. Made by Pool.growable.
     """
 
-    def __init__(self, share: Share, largest: Layout) -> None:
-        self._share = share
-        self._largest = largest
-        self._row_bytes = largest.nbytes // largest.shape[0]
+    def __init__(
+        self, whole: Buffer, max_shape: tuple[int, ...], dtype: str, row_bytes: int
+    ) -> None:
+        self._whole = whole  # Its bytes follow each resize; its shape does not.
+        self._max_shape = max_shape
+        self._dtype = dtype
+        self._row_bytes = row_bytes
         self._length = 0
         self._resizing = threading.Lock()
 
@@ -34,11 +35,11 @@ class GrowableBuffer:
 
     @property
     def device(self) -> int:
-        return self._share.device
+        return self._whole._gpu
 
     @property
     def dtype(self) -> str:
-        return self._largest.dtype
+        return self._dtype
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -46,7 +47,7 @@ class GrowableBuffer:
 
     @property
     def max_shape(self) -> tuple[int, ...]:
-        return self._largest.shape
+        return self._max_shape
 
     def resize(self, length: int) -> None:
         """Keeps the first rows; new ones have undefined contents.
@@ -58,7 +59,7 @@ class GrowableBuffer:
         if not 0 <= length <= self.max_shape[0]:
             raise InvalidArgumentError(f"{self!r} cannot have {length} rows")
         with self._resizing:
-            _share.resize(self._share, length * self._row_bytes)
+            _share.resize(self._whole, length * self._row_bytes)
             self._length = length
 
     def rows(self, start: int = 0, stop: int | None = None) -> Buffer:
@@ -66,8 +67,8 @@ class GrowableBuffer:
         start, stop = operator.index(start), self._length if stop is None else operator.index(stop)
         if not 0 <= start <= stop <= self._length:
             raise InvalidArgumentError(f"{self!r} has no rows from {start} to {stop}")
-        layout = Layout.dense((stop - start, *self.max_shape[1:]), self.dtype)
-        return Buffer(self._share.slice(start * self._row_bytes, layout.nbytes), layout)
+        shape = (stop - start, *self._max_shape[1:])
+        return _native.slice(self._whole, start * self._row_bytes, shape, self._dtype)
 
     _stowage_view = rows
 

@@ -1,4 +1,4 @@
-"""The process's one libstowage.so, and a way to call it.
+"""The process's one libstowage.so, and a way to make the calls that are too rare for `_native`.
 
 To bind one more C function: `_trim = bind("pool_trim", c_void_p)`.
 """
@@ -9,9 +9,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn
 
+from ._errors import InvalidArgumentError
+
 # Links the library: the package's copy, unless the process has loaded another already.
-from . import _native  # noqa: F401
-from ._errors import Error, InvalidArgumentError, error_for
+from ._native import last_error
 
 _PACKAGE = Path(__file__).parent
 
@@ -28,25 +29,7 @@ def include_dir() -> Path:
     return _PACKAGE / "include"
 
 
-class _LastError(ctypes.Structure):
-    _fields_ = (
-        ("kind", ctypes.c_int),
-        ("cuda_code", ctypes.c_int),
-        ("errno_code", ctypes.c_int),
-        ("message", ctypes.c_char_p),
-    )
-
-
-_last_error = ctypes.CFUNCTYPE(_LastError)(("stowage_last_error", library))
-
-
-def last_error() -> Error:
-    """This thread's latest failure."""
-    error = _last_error()
-    return error_for(error.kind, error.errno_code, error.message.decode(errors="replace"))
-
-
-_INTEGERS = {ctypes.c_int, ctypes.c_uint8, ctypes.c_uint64}
+_INTEGERS = {ctypes.c_int, ctypes.c_uint64}
 
 
 def _checked(parameter: Any, argument: Any) -> Any:
@@ -84,6 +67,10 @@ def bind_result(name: str, *parameters: Any, result: Any) -> Callable[..., Any]:
     return call
 
 
+def refuse_pickling(_: object) -> NoReturn:
+    raise TypeError("a Stowage object cannot be pickled or deep-copied")
+
+
 class Handle:
     """Owns a C object, and stands for it in calls. Copies of its holder share it."""
 
@@ -97,8 +84,7 @@ class Handle:
         if hasattr(self, "_destroy"):  # A subclass may have failed to make its object.
             self._destroy(self._as_parameter_)
 
-    def __reduce__(self) -> NoReturn:
-        raise TypeError("a Stowage object cannot be pickled or deep-copied")
+    __reduce__ = refuse_pickling
 
 
 def bind_destroy(name: str) -> Callable[[int], None]:

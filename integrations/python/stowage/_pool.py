@@ -1,21 +1,18 @@
 """Pools: their buffers, figures, limits, scopes and recordings."""
 
 import contextlib
-import ctypes
 import dataclasses
 import os
 from collections.abc import Iterator
 from ctypes import c_char_p, c_int, c_uint64, c_void_p
 from typing import TYPE_CHECKING, NoReturn
 
-from . import _share
-from ._buffer import Buffer, as_buffer
+from . import _native, _share
+from ._buffer import Buffer, Shape, as_buffer
 from ._errors import InvalidArgumentError
 from ._growable import GrowableBuffer
-from ._layout import Layout, Shape
 from ._library import bind, bind_result
 from ._scope import MetricsSink, Scope
-from ._share import Share
 from ._snapshot import Snapshot
 
 if TYPE_CHECKING:
@@ -41,18 +38,12 @@ class Statistics:
     driver_calls: int
 
 
-_FIGURES = [field.name for field in dataclasses.fields(Statistics)]
-
-
-class _CStatistics(ctypes.Structure):
-    _fields_ = tuple((name, c_uint64) for name in _FIGURES)
-
-
+# In the order of stowage_statistics.
+_FIGURES = tuple(field.name for field in dataclasses.fields(Statistics))
 _NO_LIMIT = 2**64 - 1
 
 _device_count = bind_result("device_count", result=c_int)
 _check_writes = bind("check_writes", c_int)
-_statistics = bind_result("pool_statistics", c_void_p, result=_CStatistics)
 _reset_peaks = bind("pool_reset_peaks", c_void_p)
 _limit = bind_result("pool_limit", c_void_p, result=c_uint64)
 _set_limit = bind("pool_set_limit", c_void_p, c_uint64)
@@ -83,19 +74,21 @@ class Pool:
 
         A device's buffer may sleep with a `group`, or else be `shareable`, for `stowage.send`.
         """
-        layout = Layout.dense(shape, dtype)
         if group is None and not shareable:
-            return Buffer(Share.create(self._handle, layout.nbytes), layout)
-        return Buffer(Share.place(self._handle, layout.nbytes, group, shareable=shareable), layout)
+            return _native.create(Buffer, self._handle, shape, dtype)
+        shape, dtype, nbytes = _native.measure(shape, dtype)
+        placed = _share.place(self._handle, nbytes, group, shareable=shareable)
+        return _native.own(Buffer, placed).view(shape, dtype)
 
     def growable(
         self, max_shape: Shape, dtype: object = "uint8", *, group: "SleepGroup | None" = None
     ) -> GrowableBuffer:
         """A device buffer with no rows yet, whose first axis can grow to that of `max_shape`."""
-        layout = Layout.dense(max_shape, dtype)
-        if not layout.shape or 0 in layout.shape:
-            raise InvalidArgumentError(f"the max_shape {layout.shape} leaves no room for a row")
-        return GrowableBuffer(Share.place(self._handle, 0, group, layout.nbytes), layout)
+        sizes, name, nbytes = _native.measure(max_shape, dtype)
+        if not sizes or 0 in sizes:
+            raise InvalidArgumentError(f"the max_shape {sizes} leaves no room for a row")
+        whole = _native.own(Buffer, _share.place(self._handle, 0, group, nbytes))
+        return GrowableBuffer(whole, sizes, name, nbytes // sizes[0])
 
     def copy_of(self, source: object) -> Buffer:
         """A buffer with the shape, type and contents of a contiguous tensor, or of bytes."""
@@ -105,8 +98,9 @@ class Pool:
         return buffer
 
     def statistics(self) -> Statistics:
-        figures = _statistics(self._handle)
-        return Statistics(*(getattr(figures, name) for name in _FIGURES))
+        figures = object.__new__(Statistics)  # A frozen class's __init__ is slow.
+        _native.read_statistics(self._handle, figures, _FIGURES)
+        return figures
 
     def reset_peaks(self) -> None:
         """Sets the peaks to the current figures."""

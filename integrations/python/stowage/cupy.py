@@ -10,7 +10,6 @@ import cupy
 
 from . import _native
 from ._errors import OutOfMemoryError
-from ._library import last_error
 from ._pool import Pool, device_pool, pinned_pool
 
 
@@ -41,7 +40,7 @@ def _on_failure(
     device: int,
     failures: int,
 ) -> None:
-    error = last_error()
+    error = _native.last_error()
     if not isinstance(error, OutOfMemoryError):
         raise error
     if failures > 1:
