@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Times CuPy's allocations on its own pools and on Stowage's, then Pool.empty. Needs a GPU."""
+"""Times CuPy on its own pools and on Stowage, then Pool.empty. Needs a GPU, CuPy and PyTorch."""
 
 import contextlib
 import statistics
