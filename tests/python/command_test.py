@@ -24,10 +24,10 @@ def command(tmp_path):
         adapter.write_text(f"import {name}\ndef install(): {name}.installs += 1")
     (site / "sitecustomize.py").write_text("import sys; sys.customized = True")
 
-    def run(*arguments, script=""):
+    def run(*arguments, script="", python=("-B", "-m", "stowage")):
         (tmp_path / "job.py").write_text(script)
         return subprocess.run(
-            [sys.executable, "-B", "-m", "stowage", *arguments],
+            [sys.executable, *python, *arguments],
             cwd=tmp_path,
             env=os.environ | {"PYTHONPATH": str(site)},
             capture_output=True,
@@ -60,6 +60,14 @@ sys.exit(7)"""
     assert result.returncode == 7
 
 
+@pytest.mark.parametrize("python", ["-OBm stowage", "-BOmstowage", "-BX utf8 -O -m stowage"])
+def test_options_may_be_joined_and_the_programs_own_are_left_alone(command, python):
+    script = "import sys, torch; print(sys.flags.optimize, sys.argv[1:], torch.installs)"
+    for target in (["job.py"], ["-Wignore::ImportWarning", "-um", "job"]):
+        result = command("run", *target, "-E", script=script, python=python.split())
+        assert (result.stdout, result.stderr) == ("1 ['-E'] 1\n", "")
+
+
 def test_child_processes_are_on_stowage_too(command):
     child = "import torch; print(torch.installs)"
     script = f"import subprocess, sys; subprocess.run([sys.executable, '-c', {child!r}])"
@@ -73,6 +81,8 @@ def test_help_and_mistakes(command):
         (["run"], "usage"),
         (["run", "missing.py"], "missing.py"),
         (["run", "-I", "job.py"], "PYTHONPATH"),
+        (["run", "-uE", "job.py"], "PYTHONPATH"),
+        (["run", "-W", "error", "-u", "-Sm", "job"], "PYTHONPATH"),
         (["runn"], "runn"),
     ]:
         result = command(*arguments)

@@ -1,6 +1,7 @@
 """The `stowage` command: `run` is here, and the other subcommands are the C++ tool's."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -15,6 +16,29 @@ Runs Python with PyTorch and CuPy on Stowage, each from the moment that it is im
 processes that the program starts do the same."""
 
 
+# Letters that stand alone, then perhaps one that takes a value.
+_OPTION_WORD = re.compile(r"-(?=.)([^-cmWX]*)(?:([cmWX])(.*))?", re.DOTALL)
+
+
+def _python_options(command_line: list[str]) -> list[str]:
+    """The options before the program, set apart: `-uWerror -Em x` has `-u -W error -E`."""
+    options: list[str] = []
+    words = iter(command_line)
+    for word in words:
+        if word == "--check-hash-based-pycs":
+            options += [word, next(words, "")]
+            continue
+        if not (match := _OPTION_WORD.fullmatch(word)):
+            break
+        letters, with_value, value = match.groups()
+        options += [f"-{letter}" for letter in letters]
+        if with_value in ("c", "m"):
+            break
+        if with_value:
+            options += [f"-{with_value}", value or next(words, "")]
+    return options
+
+
 def _run(arguments: list[str]) -> int:
     if not arguments:
         print(_RUN_USAGE, file=sys.stderr)
@@ -22,12 +46,12 @@ def _run(arguments: list[str]) -> int:
     if arguments[0] in ("-h", "--help"):
         print(_RUN_USAGE)
         return 0
-    if sys.flags.ignore_environment or sys.flags.no_site or arguments[0] in ("-E", "-I", "-S"):
+    options = _python_options(sys.orig_argv[1:])
+    if {"-E", "-I", "-S"} & {*options, *_python_options(arguments)}:
         print("stowage: `run` works through PYTHONPATH, so not with -E, -I or -S", file=sys.stderr)
         return 2
     search = [str(_PACKAGE / "_startup"), os.environ.get("PYTHONPATH")]
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, search))
-    options = [word for word in sys.orig_argv[1 : -len(sys.argv)] if word != "-m"]
     os.execv(sys.executable, [sys.executable, *options, *arguments])
 
 
