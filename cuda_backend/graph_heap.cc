@@ -43,6 +43,11 @@ GraphHeap::~GraphHeap() {
   device_->pool_->CloseArena(*lister_);
 }
 
+GraphHeap::StreamKey GraphHeap::KeyOf(CUstream handle) {
+  return {handle,
+          handle == CU_STREAM_PER_THREAD ? CurrentThread().serial.load() : 0};
+}
+
 absl::Status GraphHeap::CheckOpen() const {
   if (!closed_) return absl::OkStatus();
   return MakeError(ErrorKind::kInvalidArgument, "the graph heap is closed");
@@ -54,9 +59,10 @@ absl::Status GraphHeap::NotLive(CUdeviceptr pointer) const {
       absl::StrFormat("pointer %#x is not live in this graph heap", pointer));
 }
 
-absl::StatusOr<CUdeviceptr> GraphHeap::Malloc(uint64_t size, CUstream stream) {
+absl::StatusOr<CUdeviceptr> GraphHeap::Malloc(uint64_t size, CUstream handle) {
   if (InForkedChild()) return ForkedChildError();
   if (size == 0) return 0;
+  const StreamKey stream = KeyOf(handle);
   const uint64_t padded = Padded(size);
   std::unique_lock lock(mutex_);
   STOWAGE_RETURN_IF_ERROR(CheckOpen());
@@ -81,7 +87,7 @@ absl::StatusOr<CUdeviceptr> GraphHeap::Malloc(uint64_t size, CUstream stream) {
   return pointer;
 }
 
-absl::StatusOr<Range> GraphHeap::Grow(uint64_t size, CUstream stream,
+absl::StatusOr<Range> GraphHeap::Grow(uint64_t size, StreamKey stream,
                                       std::unique_lock<std::mutex>& lock) {
   // The driver's allocations must not merge, so each keeps an unused end.
   const uint64_t seam = device_->backing() == CudaDevice::Backing::kDriverPool
@@ -128,7 +134,7 @@ absl::Status GraphHeap::Free(CUdeviceptr pointer) {
     return absl::OkStatus();
   }
   Waiter waiter{std::move(node.mapped())};
-  for (CUstream stream : waiter.block.recorded) {
+  for (const StreamKey& stream : waiter.block.recorded) {
     StreamClock& clock = clocks_.at(stream);
     waiter.fences.Add(clock.NextFence());
     // A stream that is being captured is fenced once that has ended.
@@ -138,8 +144,9 @@ absl::Status GraphHeap::Free(CUdeviceptr pointer) {
   return absl::OkStatus();
 }
 
-absl::Status GraphHeap::RecordStream(CUdeviceptr pointer, CUstream stream) {
+absl::Status GraphHeap::RecordStream(CUdeviceptr pointer, CUstream handle) {
   if (pointer == 0 || InForkedChild()) return absl::OkStatus();
+  const StreamKey stream = KeyOf(handle);
   const std::lock_guard lock(mutex_);
   const auto it = live_.find(pointer);
   if (it == live_.end()) return NotLive(pointer);
@@ -150,12 +157,12 @@ absl::Status GraphHeap::RecordStream(CUdeviceptr pointer, CUstream stream) {
   }
   if (!clocks_.contains(stream)) {
     const Context* context = &device_->context();
-    if (!IsDefaultStream(stream) &&
-        !MayBeCapturing(context->driver(), stream)) {
-      STOWAGE_ASSIGN_OR_RETURN(context, ContextOfStream(*context, stream));
+    if (!IsDefaultStream(handle) &&
+        !MayBeCapturing(context->driver(), handle)) {
+      STOWAGE_ASSIGN_OR_RETURN(context, ContextOfStream(*context, handle));
     }
     device_->users_->Add(*context);
-    clocks_.try_emplace(stream, std::make_shared<CudaStream>(*context, stream),
+    clocks_.try_emplace(stream, std::make_shared<CudaStream>(*context, handle),
                         Reach::kAlways);
   }
   recorded.push_back(stream);
@@ -181,13 +188,13 @@ absl::Status GraphHeap::Restore(absl::Span<const Buffer> buffers) {
   if (InForkedChild()) return ForkedChildError();
   const std::lock_guard lock(mutex_);
   STOWAGE_RETURN_IF_ERROR(CheckOpen());
-  std::map<CUstream, Heap> heaps;
+  std::map<StreamKey, Heap> heaps;
   for (const auto& [address, chunk] : chunks_) {
     heaps[chunk.stream].Add(chunk.range);
   }
   // The free blocks by their ends. Each keeps its id while it is cut from
   // below.
-  std::map<uint64_t, std::pair<CUstream, BlockId>> spare;
+  std::map<uint64_t, std::pair<StreamKey, BlockId>> spare;
   for (const auto& [stream, heap] : heaps) {
     heap.ForEachFree(0, [&, stream = stream](BlockId id, Range range) {
       spare[range.end] = {stream, id};
@@ -266,11 +273,13 @@ std::vector<GraphHeap::Run> GraphHeap::Runs() {
   if (InForkedChild()) return runs;
   const std::lock_guard lock(mutex_);
   auto block = live_.begin();
+  const Chunk* previous = nullptr;
   for (const auto& [address, chunk] : chunks_) {
-    if (runs.empty() || runs.back().range.end != address ||
-        runs.back().stream != chunk.stream) {
-      runs.push_back({chunk.range, chunk.stream});
+    if (previous == nullptr || previous->range.end != address ||
+        previous->stream != chunk.stream) {
+      runs.push_back({chunk.range, chunk.stream.first});
     }
+    previous = &chunk;
     runs.back().range.end = chunk.range.end;
     for (; block != live_.end() && block->first < chunk.range.end; ++block) {
       runs.back().buffers.push_back({block->first, block->second.size});

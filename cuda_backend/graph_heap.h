@@ -7,6 +7,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <utility>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -27,8 +28,9 @@ namespace stowage {
 // is freed serves the allocating stream's next request at once, even if a graph
 // still refers to it: the owner decides which graphs may run, and when.
 //
-// An allocating stream is never touched. A recorded one must last until Close.
-// Thread-safe.
+// An allocating stream is never touched, and is known by its handle: let its
+// work finish before it is destroyed, since the next stream may get the handle.
+// A recorded one must last until Close. Thread-safe.
 class GraphHeap {
  public:
   struct Buffer {
@@ -68,17 +70,20 @@ class GraphHeap {
   std::vector<Run> Runs();
 
  private:
+  // The handle, and which thread's stream CU_STREAM_PER_THREAD stands for.
+  using StreamKey = std::pair<CUstream, uint64_t>;
+
   struct Chunk {
     Range range;
-    CUstream stream;
+    StreamKey stream;
     std::unique_ptr<Lease> lease;
   };
 
   struct Block {
     uint64_t size;
-    CUstream stream;
+    StreamKey stream;
     BlockId id;
-    std::vector<CUstream> recorded;
+    std::vector<StreamKey> recorded;
   };
 
   // A freed block that recorded streams may still use.
@@ -89,11 +94,12 @@ class GraphHeap {
 
   using Chunks = std::map<uint64_t, Chunk>;
 
+  static StreamKey KeyOf(CUstream handle);
   absl::Status CheckOpen() const;
   absl::Status NotLive(CUdeviceptr pointer) const;
   // Adds a chunk that holds `size` bytes. Lets go of `lock` meanwhile, since
   // the pool's out-of-memory handler may free.
-  absl::StatusOr<Range> Grow(uint64_t size, CUstream stream,
+  absl::StatusOr<Range> Grow(uint64_t size, StreamKey stream,
                              std::unique_lock<std::mutex>& lock);
   absl::StatusOr<Allocation> TakeChunk(uint64_t size);
   void LeaveArena();
@@ -118,9 +124,9 @@ class GraphHeap {
   // Both by address.
   Chunks chunks_;
   std::map<CUdeviceptr, Block> live_;
-  std::map<CUstream, Heap> heaps_;
+  std::map<StreamKey, Heap> heaps_;
   // Of the recorded streams.
-  std::map<CUstream, StreamClock> clocks_;
+  std::map<StreamKey, StreamClock> clocks_;
   FenceQueue<Waiter> waiters_;
 };
 

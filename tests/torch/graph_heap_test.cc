@@ -82,6 +82,34 @@ TEST_P(GraphHeapTest, OneStreamDoesNotGetWhatAnotherFreed) {
   EXPECT_NE(Malloc(kGranule, other), first);
 }
 
+TEST_P(GraphHeapTest, EachThreadsDefaultStreamIsAStreamOfItsOwn) {
+  const StreamRef own{CU_STREAM_PER_THREAD};
+  const CUdeviceptr first = Malloc(kGranule, own);
+  ASSERT_OK(heap_->Free(first));
+  std::thread([&] { EXPECT_NE(Malloc(kGranule, own), first); }).join();
+  EXPECT_EQ(Malloc(kGranule, own), first);
+  EXPECT_EQ(heap_->Runs().size(), 2);
+}
+
+TEST_P(GraphHeapTest, ReuseWaitsForAnotherThreadsDefaultStream) {
+  const StreamRef own{CU_STREAM_PER_THREAD};
+  const CUdeviceptr used = Malloc(kGranule, own);
+  ASSERT_OK(heap_->Free(Malloc(kGranule, own)));
+  std::latch freed(1);
+  std::latch checked(1);
+  std::thread user([&] {
+    const Gate gate(own);
+    EXPECT_OK(heap_->RecordStream(used, own.handle));
+    EXPECT_OK(heap_->Free(used));
+    freed.count_down();
+    checked.wait();
+  });
+  freed.wait();
+  EXPECT_NE(Malloc(kGranule, own), used);
+  checked.count_down();
+  user.join();
+}
+
 TEST_P(GraphHeapTest, ReuseWaitsForARecordedStream) {
   const TestStream other;
   const CUdeviceptr used = Malloc(kGranule);
