@@ -6,7 +6,6 @@
 #include "stowage/cuda_backend/share/signal_line.h"
 #include "stowage/cuda_backend/share/ticket_format.h"
 #include "stowage/runtime/error.h"
-#include "stowage/runtime/pool/range.h"
 
 namespace stowage {
 namespace {
@@ -80,12 +79,9 @@ absl::StatusOr<Export> ExportBuffer(CudaStorage& storage,
 
 absl::StatusOr<Export> ExportPointer(CudaDevice& device, CUdeviceptr pointer,
                                      uint64_t size, CUstream stream) {
-  constexpr uint64_t kCallersUnit = 512;
   STOWAGE_ASSIGN_OR_RETURN(const auto page, PageOf(device, pointer, size));
   STOWAGE_ASSIGN_OR_RETURN(const uint64_t whole, device.SizeOf(pointer));
-  if (size != whole && RoundUp(size, kCallersUnit) != whole) {
-    return NotWholeError(size);
-  }
+  if (size != whole) return NotWholeError(size);
   return Offer(device, page, size, stream);
 }
 

@@ -34,8 +34,7 @@ struct Export {
 absl::StatusOr<Export> ExportBuffer(CudaStorage& storage,
                                     const StorageHandle& handle);
 // The same for what Malloc returned for `size`, behind the work on `stream`. A
-// caller that rounds its requests up to 512 bytes, as PyTorch does, may give
-// the size before that. A pointer that is not live is refused.
+// pointer that is not live is refused.
 absl::StatusOr<Export> ExportPointer(CudaDevice& device, CUdeviceptr pointer,
                                      uint64_t size, CUstream stream);
 

@@ -412,7 +412,7 @@ typedef struct stowage_ticket stowage_ticket;
 
 /* These send a ticket for the whole of a shareable buffer, as the work queued
  * so far on its storage's stream, or on `stream`, will leave it. `ptr` is live,
- * and `size` is what it was allocated with, or rounds up to that at 512. */
+ * and `size` is what it was allocated with. */
 stowage_status stowage_export(stowage_storage* storage, stowage_handle handle,
                               int socket, int timeout_ms, stowage_link** link);
 stowage_status stowage_export_pointer(void* ptr, size_t size, int device,
@@ -603,7 +603,8 @@ stowage_status stowage_graph_heap_create_in(stowage_sleep_group* group,
                                             stowage_graph_heap** heap);
 
 /* As stowage_malloc, stowage_free and stowage_record_stream, but a recorded
- * stream must last until the heap is closed. */
+ * stream must last until the heap is closed, and an allocating one until its
+ * work has finished. */
 void* stowage_graph_heap_malloc(stowage_graph_heap* heap, size_t size,
                                 struct CUstream_st* stream);
 stowage_status stowage_graph_heap_free(stowage_graph_heap* heap, void* ptr);

@@ -38,19 +38,30 @@ C10_EXPORT void stowage_torch_enter_shareable() {
 
 C10_EXPORT void stowage_torch_leave() { Placements::Leave(); }
 
-// Null, or why it failed, which is good until this thread's next call.
-C10_EXPORT const char* stowage_torch_make_shareable(c10::StorageImpl* storage,
-                                                    uint64_t* share_id) {
+struct Shareable {
+  uint64_t share_id = 0;
+  // As allocated.
+  uint64_t size = 0;
+  // Null, or why it failed, which is good until this thread's next call.
+  const char* failure = nullptr;
+  bool out_of_memory = false;
+};
+
+C10_EXPORT Shareable stowage_torch_make_shareable(c10::StorageImpl* storage) {
   thread_local std::string failure;
   try {
-    *share_id = MakeShareable(stowage::torch::TensorMemory::Get(), *storage);
-    return nullptr;
+    auto& memory = stowage::torch::TensorMemory::Get();
+    const stowage::torch::Block block = MakeShareable(memory, *storage);
+    return {.share_id = block.share_id, .size = memory.AllocatedSize(block)};
+  } catch (const c10::OutOfMemoryError& error) {
+    failure = error.what_without_backtrace();
+    return {.failure = failure.c_str(), .out_of_memory = true};
   } catch (const c10::Error& error) {
     failure = error.what_without_backtrace();
   } catch (const std::exception& error) {
     failure = error.what();
   }
-  return failure.c_str();
+  return {.failure = failure.c_str()};
 }
 
 }  // extern "C"

@@ -42,7 +42,11 @@ class Allocator final : public api::CUDAAllocator {
   }
   void* raw_alloc(size_t size) override { return raw_allocate(size); }
   void* raw_alloc_with_stream(size_t size, cudaStream_t stream) override {
-    return memory_.Malloc({size, stream, c10::cuda::current_device()});
+    // Only of the current stream can it be told whether it lasts.
+    const c10::cuda::CUDAStream current = c10::cuda::getCurrentCUDAStream();
+    return memory_.Malloc(stream == current.stream()
+                              ? Block::On(current, size)
+                              : Block{size, stream, current.device_index()});
   }
   c10::DeleterFnPtr raw_deleter() const override {
     return TensorMemory::Delete;
@@ -57,7 +61,7 @@ class Allocator final : public api::CUDAAllocator {
 
   void* getBaseAllocation(void* pointer, size_t* size) override {
     const Block block = memory_.books.Find(pointer);
-    if (size != nullptr) *size = devices_.SizeFor(block.size);
+    if (size != nullptr) *size = memory_.AllocatedSize(block);
     return pointer;
   }
 

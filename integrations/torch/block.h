@@ -6,6 +6,7 @@
 #include <c10/cuda/CUDACachingAllocator.h>
 
 #include <algorithm>
+#include <bitset>
 #include <cstdint>
 #include <memory>
 #include <utility>
@@ -62,10 +63,11 @@ struct Block {
   bool stream_lasts = false;
   // In a sleep group.
   bool sleeps = false;
-  // It has replaced another block, whose recorded streams may use it too.
-  bool moved = false;
   // How many captures had ended when it was allocated.
   uint32_t captures_before = 0;
+  // Its free waits for these: they may use it on a stream that the pool cannot
+  // be told of.
+  std::bitset<C10_COMPILE_TIME_MAX_GPUS> awaited_devices;
   // 0 unless it is shareable. Unique in the process, as an address is not.
   uint64_t share_id = 0;
   std::shared_ptr<PrivatePool> pool;

@@ -46,6 +46,11 @@ class Books {
     return Lookup(pointer)->second;
   }
 
+  void AwaitDeviceAtFree(void* pointer, DeviceIndex device) {
+    const std::lock_guard lock(mutex_);
+    Lookup(pointer)->second.awaited_devices.set(device);
+  }
+
   template <typename Predicate>
   Blocks Select(Predicate wanted) {
     const std::lock_guard lock(mutex_);
@@ -54,6 +59,11 @@ class Books {
       if (wanted(block)) selected.emplace_back(pointer, block);
     }
     return selected;
+  }
+
+  size_t AllocatedBytes(DeviceIndex device) {
+    const std::lock_guard lock(mutex_);
+    return stats_.at(device).allocated_bytes[0].current;
   }
 
   void CountOutOfMemory(DeviceIndex device) {

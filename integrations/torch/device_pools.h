@@ -33,9 +33,8 @@ class DevicePools {
   }
   DeviceIndex count() const { return static_cast<DeviceIndex>(pools_.size()); }
 
-  // What to ask a pool for. Rounding would hide small overruns from the checked
-  // mode.
-  size_t SizeFor(size_t size) const { return checked_ ? size : Rounded(size); }
+  // Whether a pool that is open is in the checked mode.
+  bool checked() const { return checked_; }
 
   // Null until PyTorch uses the device, so that asking starts no context.
   stowage_pool* Find(DeviceIndex device) const {

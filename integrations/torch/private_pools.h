@@ -41,8 +41,9 @@ class PrivatePools {
     const std::lock_guard lock(mutex_);
     Entry& entry = EntryOf(key);
     if (--entry.users > 0) return;
-    // A capture that failed may not have ended its route.
-    EraseRoute(key);
+    // Captures that failed may not have ended their routes.
+    while (EraseRoute(key)) {
+    }
     const std::shared_ptr<PrivatePool> pool = std::move(entry.pool);
     open_.erase(key);
     Check(stowage_graph_heap_close(pool->heap));

@@ -23,9 +23,9 @@ inline void CheckMovable(TensorMemory& memory, const Block& block) {
               "share_memory_() on it before the capture, or send a clone.");
 }
 
-// Returns the share id of a storage that is not empty. The first call moves the
+// Returns the block of a storage that is not empty. The first call moves the
 // bytes to a shareable buffer, unless they were allocated in one.
-inline uint64_t MakeShareable(TensorMemory& memory, c10::StorageImpl& storage) {
+inline Block MakeShareable(TensorMemory& memory, c10::StorageImpl& storage) {
   // Threads may send one storage at once.
   static std::mutex mutex;
   const std::lock_guard lock(mutex);
@@ -34,14 +34,16 @@ inline uint64_t MakeShareable(TensorMemory& memory, c10::StorageImpl& storage) {
   TORCH_CHECK(TensorMemory::Owns(data),
               "this tensor cannot be shared with another process, since its "
               "memory came from one, or from another library. Send a clone.");
-  const Block old = memory.books.Find(data.get());
-  if (old.share_id != 0) return old.share_id;
+  Block old = memory.books.Find(data.get());
+  if (old.share_id != 0) return old;
   CheckMovable(memory, old);
 
   const c10::cuda::CUDAGuard guard(old.device);
   const c10::cuda::CUDAStream stream = c10::cuda::getCurrentCUDAStream();
   Block request = Block::On(stream, old.size);
-  request.moved = true;
+  // The streams that were recorded on the old block may use this one too.
+  request.awaited_devices = old.awaited_devices;
+  request.awaited_devices.set(old.device);
   const stowage_placement shareable{.shareable = 1};
   c10::DataPtr fresh = TensorMemory::Own(
       memory.Malloc(std::move(request), &shareable), old.device);
@@ -50,9 +52,9 @@ inline uint64_t MakeShareable(TensorMemory& memory, c10::StorageImpl& storage) {
   C10_CUDA_CHECK(cudaMemcpyAsync(fresh.get(), data.get(), storage.nbytes(),
                                  cudaMemcpyDeviceToDevice, stream));
   Check(stowage_device_wait(old.device));
-  const uint64_t id = memory.books.Find(fresh.get()).share_id;
+  Block block = memory.books.Find(fresh.get());
   storage.set_data_ptr_noswap(std::move(fresh));
-  return id;
+  return block;
 }
 
 }  // namespace stowage::torch

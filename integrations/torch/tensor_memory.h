@@ -54,33 +54,49 @@ class TensorMemory {
     block.captures_before = private_pools.captures_ended();
     void* const pointer = Take(block, placement);
     if (pointer == nullptr) Fail(block);
-    Announce(pointer, block, /*allocated=*/true);
+    const size_t size = block.size;
+    const DeviceIndex device = block.device;
     Enter(pointer, std::move(block));
+    Announce(pointer, size, device, /*allocated=*/true);
     return pointer;
   }
 
   void Free(void* pointer) {
     if (pointer == nullptr) return;
     const Block block = Strike(pointer);
+    // Before another thread can be given the address.
+    Announce(pointer, block.size, block.device, /*allocated=*/false);
+    if (C10_UNLIKELY(block.awaited_devices.any())) AwaitDevices(block);
     if (block.pool != nullptr) {
       stowage_graph_heap_free(block.pool->heap, pointer);
-    } else if (block.moved) {
-      stowage_free_sync(pointer, block.device);
     } else {
       // Naming the allocating stream is only faster, and it may be gone.
       stowage_free(pointer, 0, block.device,
                    block.stream_lasts ? block.stream : nullptr);
     }
-    Announce(pointer, block, /*allocated=*/false);
   }
 
-  void RecordStream(void* pointer, cudaStream_t stream) {
+  void RecordStream(void* pointer, c10::cuda::CUDAStream user) {
     const Block block = books.Find(pointer);
+    cudaStream_t stream = user.stream();
     if (block.stream == stream) return;
-    Check(block.pool != nullptr
-              ? stowage_graph_heap_record_stream(block.pool->heap, pointer,
-                                                 stream)
-              : stowage_record_stream(pointer, block.device, stream));
+    if (stream == nullptr && user.device_index() != block.device) {
+      // The pool would take this handle for its own device's default stream.
+      books.AwaitDeviceAtFree(pointer, user.device_index());
+    } else if (block.pool != nullptr) {
+      Check(
+          stowage_graph_heap_record_stream(block.pool->heap, pointer, stream));
+    } else {
+      Check(stowage_record_stream(pointer, block.device, stream));
+    }
+  }
+
+  // What Stowage is asked for. Rounding would hide small overruns from the
+  // checked mode, and would lengthen the storage that another process receives.
+  size_t AllocatedSize(const Block& block) const {
+    const bool is_exact = block.pool == nullptr &&
+                          (device_pools.checked() || block.share_id != 0);
+    return is_exact ? block.size : Rounded(block.size);
   }
 
   // These change only the books and the history.
@@ -108,31 +124,39 @@ class TensorMemory {
   void* Take(Block& block, const stowage_placement* placement) {
     if (block.pool != nullptr) {
       block.sleeps = block.pool->sleeps;
-      return stowage_graph_heap_malloc(block.pool->heap, Rounded(block.size),
+      return stowage_graph_heap_malloc(block.pool->heap, AllocatedSize(block),
                                        block.stream);
     }
-    const size_t size = device_pools.SizeFor(block.size);
     if (C10_LIKELY(placement == nullptr)) {
-      return stowage_malloc(size, block.device, block.stream);
+      return stowage_malloc(AllocatedSize(block), block.device, block.stream);
     }
     block.sleeps = placement->group != nullptr;
     if (placement->shareable != 0) block.share_id = ++last_share_id_;
-    return stowage_malloc_placed(size, block.device, block.stream, placement);
+    return stowage_malloc_placed(AllocatedSize(block), block.device,
+                                 block.stream, placement);
   }
 
-  // Tells the profiler and the CUDA sanitizer, if they are on.
-  void Announce(void* pointer, const Block& block, bool allocated) {
+  // A device that cannot be waited for has failed, and runs no more work.
+  void AwaitDevices(const Block& block) const {
+    for (DeviceIndex device = 0; device < device_pools.count(); ++device) {
+      if (block.awaited_devices[device]) stowage_device_wait(device);
+    }
+  }
+
+  // Tells the profiler and the CUDA sanitizer, if they are on, of a change that
+  // is in the books.
+  void Announce(void* pointer, size_t size, DeviceIndex device,
+                bool allocated) {
     if (const auto* tracer = c10::impl::GPUTrace::get_trace()) {
       const auto address = reinterpret_cast<uintptr_t>(pointer);
       allocated ? (*tracer)->trace_gpu_memory_allocation(c10::kCUDA, address)
                 : (*tracer)->trace_gpu_memory_deallocation(c10::kCUDA, address);
     }
     if (!c10::memoryProfilingEnabled()) return;
-    const stowage_statistics now = device_pools.Statistics(block.device);
-    const auto size = static_cast<int64_t>(Rounded(block.size));
-    c10::reportMemoryUsageToProfiler(pointer, allocated ? size : -size,
-                                     now.live_bytes, now.held_bytes,
-                                     {c10::kCUDA, block.device});
+    const auto bytes = static_cast<int64_t>(Rounded(size));
+    c10::reportMemoryUsageToProfiler(
+        pointer, allocated ? bytes : -bytes, books.AllocatedBytes(device),
+        device_pools.Statistics(device).held_bytes, {c10::kCUDA, device});
   }
 
   [[noreturn]] void Fail(const Block& request) {
@@ -145,9 +169,9 @@ class TensorMemory {
     const size_t free = DeviceMemory(device).free;
     books.CountOutOfMemory(device);
     history.Failed(request, free);
-    const stowage_statistics now = device_pools.Statistics(device);
-    c10::reportOutOfMemoryToProfiler(request.size, now.live_bytes,
-                                     now.held_bytes, {c10::kCUDA, device});
+    c10::reportOutOfMemoryToProfiler(request.size, books.AllocatedBytes(device),
+                                     device_pools.Statistics(device).held_bytes,
+                                     {c10::kCUDA, device});
     std::unique_lock lock(observers_mutex_);
     const auto observers = observers_;
     lock.unlock();

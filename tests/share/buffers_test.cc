@@ -160,12 +160,11 @@ TEST_F(Sharing, OnlyAWholeLivePointerIsExported) {
   const CUstream stream = party.stream.handle;
   ASSERT_OK_AND_ASSIGN(const CUdeviceptr pointer,
                        device.Malloc(1024, stream, kShareable));
-  for (const uint64_t size : {16, 512, 1025, 2 << 20, 4 << 20}) {
+  for (const uint64_t size : {16, 513, 1023, 1025, 2 << 20, 4 << 20}) {
     EXPECT_THAT(ExportPointer(device, pointer, size, stream),
                 FailsWith(kInvalidArgument, "not a whole buffer"));
   }
   EXPECT_OK(ExportPointer(device, pointer, 1024, stream));
-  EXPECT_OK(ExportPointer(device, pointer, 513, stream));
   const Gate gate(party.stream);
   ASSERT_OK(device.Free(pointer, stream));
   EXPECT_THAT(ExportPointer(device, pointer, 1024, stream),

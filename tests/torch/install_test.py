@@ -70,6 +70,22 @@ def test_the_cuda_sanitizer_hears_of_allocations(installed_torch):
     assert result.returncode == 0, result.stderr
 
 
+def test_the_cuda_sanitizer_hears_of_a_free_before_the_address_is_reused(installed_torch):
+    result = run("""
+        from torch.cuda import _gpu_trace
+        stowage.torch.install()
+        torch._C._activate_gpu_trace()
+        tensor, made = torch.empty(8, device="cuda"), []
+        address = tensor.data_ptr()
+        _gpu_trace.register_callback_for_memory_deallocation(
+            lambda freed: made or made.append(torch.cuda.caching_allocator_alloc(32))
+        )
+        del tensor
+        assert made[0] != address
+    """)
+    assert result.returncode == 0, result.stderr
+
+
 def test_the_checked_mode_passes_a_sound_job_and_reports_an_overrun(installed_torch):
     result = run(
         """

@@ -2,6 +2,7 @@
 
 import ctypes
 import itertools
+import json
 import pickle
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -96,6 +97,19 @@ def test_record_stream_holds_back_reuse(torch):
     del scribbles
 
 
+def test_record_stream_takes_another_devices_default_stream(torch):
+    if torch.cuda.device_count() < 2:
+        pytest.skip("needs two GPUs")
+    with torch.cuda.stream(torch.cuda.Stream()):
+        tensor = empty(torch, MIB)
+    with torch.cuda.device(1):
+        torch.cuda._sleep(LONG_SLEEP)
+        used = torch.cuda.default_stream().record_event()
+    tensor.record_stream(torch.cuda.default_stream(1))
+    del tensor
+    assert used.query()
+
+
 def test_one_stream_uses_what_another_freed(torch):
     limit_to(torch, 300 * MIB)
     sums = []
@@ -161,6 +175,34 @@ def test_the_profiler_sees_allocations(torch):
     assert tensor.nbytes in [event.device_memory_usage for event in profile.events()]
 
 
+def test_the_profilers_total_is_that_of_the_tensors(torch, tmp_path):
+    import stowage
+
+    foreign = stowage.device_pool().empty(5 * MIB)
+    base, activities = torch.cuda.memory_allocated(), [torch.profiler.ProfilerActivity.CPU]
+    with (
+        torch.cuda.use_mem_pool(torch.cuda.MemPool()),
+        torch.profiler.profile(activities=activities, profile_memory=True) as profile,
+    ):
+        empty(torch, 1000)
+    profile.export_chrome_trace(str(tmp_path / "trace"))
+    events = json.loads((tmp_path / "trace").read_text())["traceEvents"]
+    totals = [event["args"]["Total Allocated"] for event in events if event["name"] == "[memory]"]
+    assert totals == [base + 1024, base]
+    del foreign
+
+
+def test_a_pool_that_is_released_leaves_no_route_behind(torch):
+    identity = torch.cuda.graph_pool_handle()
+    for _ in range(2):
+        torch._C._cuda_beginAllocateToPool(0, identity)
+    for _ in range(2):
+        torch._C._cuda_releasePool(0, identity)
+    tensor = empty(torch, MIB)
+    assert identity not in [segment["segment_pool_id"] for segment in torch.cuda.memory_snapshot()]
+    del tensor
+
+
 def test_a_pool_that_two_threads_use_keeps_each_ones_route(torch):
     pool, entered, left = torch.cuda.MemPool(), threading.Event(), threading.Event()
 
@@ -189,6 +231,15 @@ def test_raw_pointers(torch):
     assert torch.cuda.memory_allocated() == base
     with pytest.raises(RuntimeError, match="invalid device pointer"):
         torch.cuda.caching_allocator_delete(pointer)
+
+
+def test_raw_pointers_on_a_side_stream_do_not_wait_for_the_default_one(torch):
+    held = torch.cuda.memory_reserved()
+    torch.cuda._sleep(LONG_SLEEP)
+    with torch.cuda.stream(torch.cuda.Stream()):
+        for _ in range(8):
+            torch.cuda.caching_allocator_delete(torch.cuda.caching_allocator_alloc(64 * MIB))
+    assert torch.cuda.memory_reserved() < held + 128 * MIB
 
 
 @pytest.mark.parametrize(

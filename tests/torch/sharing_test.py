@@ -225,6 +225,29 @@ def test_a_declared_tensor_stays_where_it_is(torch):
     assert [tensor.sum().item() for tensor in received] == [COUNT, 2 * COUNT]
 
 
+@pytest.mark.parametrize("size", [1, 513, (2 << 20) - 1, 2 << 20])
+def test_a_storage_arrives_with_its_own_size_and_bytes(torch, size):
+    import stowage.torch
+
+    values = torch.arange(size, device="cpu").to(torch.uint8)
+    with stowage.torch.allocate_shareable():
+        declared = values.cuda()
+    for received in through_pickle((declared, values.cuda())):
+        assert received.untyped_storage().nbytes() == size
+        assert received.cpu().equal(values)
+
+
+def test_a_move_that_has_no_room_is_out_of_memory_and_loses_nothing(torch):
+    values = torch.arange(8 * COUNT, device="cpu")
+    tensor = values.cuda()
+    torch.cuda.empty_cache()
+    room = torch.cuda.memory_reserved() + tensor.nbytes // 4
+    torch.cuda.set_per_process_memory_fraction(room / torch.cuda.mem_get_info()[1])
+    with pytest.raises(torch.OutOfMemoryError):
+        tensor.share_memory_()
+    assert tensor.cpu().equal(values)
+
+
 def test_what_cannot_move_is_refused_in_put(torch):
     import stowage.torch
 
@@ -249,9 +272,9 @@ def test_what_cannot_move_is_refused_in_put(torch):
 
 
 def test_a_forked_child_names_its_storages_apart_from_its_parent(stock_torch):
-    from stowage.torch._sharing import _Outgoing
+    from stowage.torch._sharing import Shareable, _Outgoing
 
-    ours = _Outgoing(None, 1)._key
+    ours = _Outgoing(None, Shareable(1))._key
     if not (child := os.fork()):
-        os._exit(int(_Outgoing(None, 1)._key == ours))
+        os._exit(int(_Outgoing(None, Shareable(1))._key == ours))
     assert os.waitpid(child, 0)[1] == 0

@@ -7,7 +7,7 @@ import os
 import shlex
 import subprocess
 import tempfile
-from ctypes import POINTER, c_bool, c_char_p, c_int, c_uint64, c_void_p
+from ctypes import c_bool, c_char_p, c_int, c_uint64, c_void_p
 from pathlib import Path
 
 import torch
@@ -18,13 +18,25 @@ _TORCH = Path(torch.__file__).parent
 _SOURCE_ROOT = Path(__file__).parents[1] / "src"
 _SOURCES = _SOURCE_ROOT / "stowage/integrations/torch"
 
+
+class Shareable(ctypes.Structure):
+    """The struct of this name in allocator.cc."""
+
+    _fields_ = (
+        ("share_id", c_uint64),
+        ("size", c_uint64),
+        ("failure", c_char_p),
+        ("out_of_memory", c_bool),
+    )
+
+
 # The result and the parameters of each function in allocator.cc.
 _FUNCTIONS = {
     "stowage_torch_install": (c_bool, []),
     "stowage_torch_enter_group": (None, [c_int, c_void_p]),
     "stowage_torch_enter_shareable": (None, []),
     "stowage_torch_leave": (None, []),
-    "stowage_torch_make_shareable": (c_char_p, [c_void_p, POINTER(c_uint64)]),
+    "stowage_torch_make_shareable": (Shareable, [c_void_p]),
 }
 
 

@@ -24,7 +24,7 @@ from torch.multiprocessing import reductions
 from .._exchange import drained_stream, receive
 from .._library import bind
 from . import _queues
-from ._adapter import adapter
+from ._adapter import Shareable, adapter
 
 _export = bind("export_pointer", c_void_p, c_uint64, c_int, c_void_p, c_int, c_int, c_void_p)
 _NO_TIMEOUT = -1
@@ -45,14 +45,13 @@ def install() -> None:
     _queues.prepare_in_put(reduce)
 
 
-def _make_shareable(storage: torch.UntypedStorage) -> int:
-    """Returns a number that no other memory of this process has."""
-    share_id = c_uint64()
-    if failure := adapter().stowage_torch_make_shareable(storage._cdata, share_id):
-        message = failure.decode(errors="replace")
-        is_full = message.startswith("CUDA out of memory")
-        raise (torch.OutOfMemoryError if is_full else RuntimeError)(message)
-    return share_id.value
+def _make_shareable(storage: torch.UntypedStorage) -> Shareable:
+    """The result's `share_id` is a number that no other memory of this process has."""
+    result: Shareable = adapter().stowage_torch_make_shareable(storage._cdata)
+    if result.failure is not None:
+        kind = torch.OutOfMemoryError if result.out_of_memory else RuntimeError
+        raise kind(result.failure.decode(errors="replace"))
+    return result
 
 
 def _moving(stock: Callable[..., Any]) -> Callable[..., Any]:
@@ -97,9 +96,10 @@ class _Outgoing:
     _process = uuid.uuid4().bytes
     _by_share_id: "weakref.WeakValueDictionary[int, _Outgoing]" = weakref.WeakValueDictionary()
 
-    def __init__(self, storage: torch.UntypedStorage, share_id: int) -> None:
+    def __init__(self, storage: torch.UntypedStorage, memory: Shareable) -> None:
         self._storage = storage
-        self._key = (self._process, share_id)
+        self._size = memory.size
+        self._key = (self._process, memory.share_id)
 
     @classmethod
     def forget_parent(cls) -> None:
@@ -109,19 +109,17 @@ class _Outgoing:
 
     @classmethod
     def of(cls, storage: torch.UntypedStorage) -> "_Outgoing":
-        share_id = _make_shareable(storage)
-        return cls._by_share_id.setdefault(share_id, cls(storage, share_id))
+        memory = _make_shareable(storage)
+        return cls._by_share_id.setdefault(memory.share_id, cls(storage, memory))
 
     def __reduce__(self) -> _Reduction:
-        device, size = self._storage.device.index, self._storage.nbytes()
+        device, address = self._storage.device.index, self._storage.data_ptr()
         # A queue pickles on a thread of its own, which cannot know the writer's stream.
         stream = drained_stream(device)
         near, far = socket.socketpair()
         with near, far:
             _allow_more_descriptors(far)
-            _export(
-                self._storage.data_ptr(), size, device, stream, near.fileno(), _NO_TIMEOUT, None
-            )
+            _export(address, self._size, device, stream, near.fileno(), _NO_TIMEOUT, None)
             return _rebuild_storage, (self._key, _pass_on(far))
 
 
