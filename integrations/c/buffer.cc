@@ -6,6 +6,7 @@
 
 #include "stowage/integrations/c/boundary.h"
 #include "stowage/integrations/c/buffer_sources.h"
+#include "stowage/integrations/c/pool.h"
 #include "stowage/runtime/buffer/file_buffer.h"
 #include "stowage/runtime/buffer/foreign_tensor.h"
 
@@ -40,6 +41,7 @@ absl::Status Deliver(absl::StatusOr<Buffer> result, stowage_buffer** out) {
 
 using stowage::c::Deliver;
 using stowage::c::Guard;
+using stowage::c::PoolOf;
 
 stowage_status stowage_buffer_create(stowage_pool* pool, uint64_t size,
                                      stowage_buffer** buffer) {
@@ -47,8 +49,7 @@ stowage_status stowage_buffer_create(stowage_pool* pool, uint64_t size,
     STOWAGE_REQUIRE(pool);
     STOWAGE_REQUIRE(buffer);
     return stowage::c::WithStorageOf(
-        reinterpret_cast<stowage::MemoryPool*>(pool),
-        [&](stowage::Storage& storage) {
+        &PoolOf(pool), [&](stowage::Storage& storage) {
           return Deliver(storage.AllocBuffer(size), buffer);
         });
   });
@@ -61,10 +62,8 @@ stowage_status stowage_buffer_create_placed(stowage_pool* pool, uint64_t size,
     STOWAGE_REQUIRE(pool);
     STOWAGE_REQUIRE(placement);
     STOWAGE_REQUIRE(buffer);
-    STOWAGE_ASSIGN_OR_RETURN(
-        auto placed,
-        stowage::c::PlacedBuffer::Create(
-            reinterpret_cast<stowage::MemoryPool*>(pool), size, *placement));
+    STOWAGE_ASSIGN_OR_RETURN(auto placed, stowage::c::PlacedBuffer::Create(
+                                              &PoolOf(pool), size, *placement));
     *buffer = new stowage_buffer{.placed = std::move(placed), .follows = true};
     return absl::OkStatus();
   });

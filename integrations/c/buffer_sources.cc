@@ -1,5 +1,7 @@
 #include "stowage/integrations/c/buffer_sources.h"
 
+#include <pthread.h>
+
 #include <filesystem>
 #include <map>
 #include <memory>
@@ -15,7 +17,9 @@
 #include "stowage/cuda_backend/pinned_storage.h"
 #include "stowage/integrations/c/boundary.h"
 #include "stowage/integrations/c/devices.h"
+#include "stowage/integrations/c/pool.h"
 #include "stowage/runtime/disk_storage.h"
+#include "stowage/runtime/pool/fork.h"
 #include "stowage/runtime/system_storage.h"
 
 namespace stowage::c {
@@ -23,6 +27,7 @@ namespace {
 
 struct Source {
   ~Source() {
+    storage.reset();
     if (stream) stream->context().driver().StreamDestroy(stream->handle());
   }
 
@@ -31,6 +36,8 @@ struct Source {
   std::unique_ptr<Storage> storage;
   // Recursive, because a buffer may end within a call on its storage.
   std::recursive_mutex mutex;
+  // A forked child may have inherited the mutex locked.
+  ProcessMark process;
 };
 
 // One of a thread's nested calls of WithStorageOf.
@@ -42,28 +49,38 @@ constinit thread_local const Turn* innermost_turn = nullptr;
 
 // Sources that have opened are never removed.
 struct Registry {
+  // A fork waits for this, so it is held only to look up or to add.
   std::mutex mutex;
   std::map<std::string, std::unique_ptr<Source>> by_name;
   std::map<const MemoryPool*, Source*> by_pool;
 };
 
 Registry& TheRegistry() {
-  static auto* const registry = new Registry;
+  static auto* const registry = [] {
+    const auto unlock = [] { TheRegistry().mutex.unlock(); };
+    auto* const made = new Registry;
+    pthread_atfork([] { TheRegistry().mutex.lock(); }, unlock, unlock);
+    return made;
+  }();
   return *registry;
 }
 
 absl::StatusOr<Source*> FindOrOpen(
     const std::string& name, absl::FunctionRef<absl::Status(Source&)> open) {
   Registry& registry = TheRegistry();
-  const std::lock_guard lock(registry.mutex);
-  auto found = registry.by_name.find(name);
-  if (found == registry.by_name.end()) {
-    auto source = std::make_unique<Source>();
-    STOWAGE_RETURN_IF_ERROR(open(*source));
-    registry.by_pool[&source->storage->pool()] = source.get();
-    found = registry.by_name.emplace(name, std::move(source)).first;
+  {
+    const std::lock_guard lock(registry.mutex);
+    const auto found = registry.by_name.find(name);
+    if (found != registry.by_name.end()) return found->second.get();
   }
-  return found->second.get();
+  auto source = std::make_unique<Source>();
+  STOWAGE_RETURN_IF_ERROR(open(*source));
+  const std::lock_guard lock(registry.mutex);
+  // Another thread may have been first.
+  Source* const kept =
+      registry.by_name.try_emplace(name, std::move(source)).first->second.get();
+  registry.by_pool[&kept->storage->pool()] = kept;
+  return kept;
 }
 
 template <typename GpuStorage>
@@ -103,7 +120,7 @@ absl::StatusOr<Source*> SourceOf(const MemoryPool* pool) {
 absl::Status Deliver(const absl::StatusOr<Source*>& source,
                      stowage_pool*& pool) {
   if (!source.ok()) return source.status();
-  pool = reinterpret_cast<stowage_pool*>(&(*source)->storage->pool());
+  pool = ToC((*source)->storage->pool());
   return absl::OkStatus();
 }
 
@@ -112,6 +129,7 @@ absl::Status Deliver(const absl::StatusOr<Source*>& source,
 absl::Status WithStorageOf(const MemoryPool* pool,
                            absl::FunctionRef<absl::Status(Storage&)> use) {
   STOWAGE_ASSIGN_OR_RETURN(Source* const source, SourceOf(pool));
+  if (source->process.inherited()) return InheritedError();
   const std::lock_guard lock(source->mutex);
   const Turn turn{source, innermost_turn};
   innermost_turn = &turn;

@@ -92,6 +92,7 @@ stowage_status stowage_free_sync(void* ptr, int device) {
   return Guard([&]() -> absl::Status {
     CudaDevice* home = FindDevice(device);
     if (home == nullptr || ptr == nullptr) return NoPointersOn(device, ptr);
+    if (stowage::InForkedChild()) return absl::OkStatus();
     STOWAGE_ASSIGN_OR_RETURN(const auto* own, BufferStream(device));
     STOWAGE_RETURN_IF_ERROR(stowage::DrainContext(home->context()));
     return home->Free(reinterpret_cast<CUdeviceptr>(ptr), own->handle());

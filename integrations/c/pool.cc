@@ -1,4 +1,6 @@
-// The functions on pools. A stowage_pool* is a MemoryPool* by another name.
+// The functions on pools.
+
+#include "stowage/integrations/c/pool.h"
 
 #include "stowage/integrations/c/boundary.h"
 #include "stowage/integrations/c/buffer_sources.h"
@@ -18,7 +20,7 @@ template <typename Body>
 stowage_status OnPool(stowage_pool* pool, Body body) {
   return Guard([&] {
     STOWAGE_REQUIRE(pool);
-    return body(*reinterpret_cast<MemoryPool*>(pool));
+    return body(stowage::c::PoolOf(pool));
   });
 }
 
@@ -28,7 +30,7 @@ stowage_status stowage_device_pool(int device, stowage_pool** pool) {
   return Guard([&]() -> absl::Status {
     STOWAGE_REQUIRE(pool);
     STOWAGE_ASSIGN_OR_RETURN(auto* const home, stowage::c::OpenDevice(device));
-    *pool = reinterpret_cast<stowage_pool*>(&home->pool());
+    *pool = stowage::c::ToC(home->pool());
     return absl::OkStatus();
   });
 }
@@ -38,7 +40,7 @@ stowage_status stowage_storage_pool(stowage_storage* storage,
   return Guard([&] {
     STOWAGE_REQUIRE(storage);
     STOWAGE_REQUIRE(pool);
-    *pool = reinterpret_cast<stowage_pool*>(&storage->storage->pool());
+    *pool = stowage::c::ToC(storage->storage->pool());
     return absl::OkStatus();
   });
 }

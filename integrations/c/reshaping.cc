@@ -6,6 +6,7 @@
 #include "stowage/integrations/c/buffer_sources.h"
 #include "stowage/integrations/c/devices.h"
 #include "stowage/integrations/c/placement.h"
+#include "stowage/integrations/c/pool.h"
 #include "stowage/integrations/c/storage.h"
 
 namespace stowage::c {
@@ -88,7 +89,7 @@ stowage_status stowage_sleep(stowage_sleep_group* group,
   return Guard([&] {
     STOWAGE_REQUIRE(group);
     if (keep_in == nullptr) return group->shared->Sleep(nullptr);
-    const auto* pool = reinterpret_cast<stowage::MemoryPool*>(keep_in);
+    const auto* pool = &stowage::c::PoolOf(keep_in);
     if (pool == &group->shared->device().pool()) {
       return stowage::MakeError(
           stowage::ErrorKind::kInvalidArgument,

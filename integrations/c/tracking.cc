@@ -11,6 +11,7 @@
 
 #include "stowage/cuda_backend/device_memory.h"
 #include "stowage/integrations/c/boundary.h"
+#include "stowage/integrations/c/pool.h"
 #include "stowage/integrations/c/stowage.h"
 #include "stowage/runtime/tracking/metrics.h"
 #include "stowage/runtime/tracking/recording.h"
@@ -38,10 +39,7 @@ namespace {
 using std::chrono::nanoseconds;
 using stowage::ScopeMetrics;
 using stowage::c::Guard;
-
-stowage::MemoryPool& PoolOf(stowage_pool* pool) {
-  return *reinterpret_cast<stowage::MemoryPool*>(pool);
-}
+using stowage::c::PoolOf;
 
 absl::Status GiveText(const std::string& text, char** result) {
   char* copy = strdup(text.c_str());

@@ -1,5 +1,7 @@
 // The C interface's buffers. tests/python has more, through DLPack.
 
+#include <unistd.h>
+
 #include <chrono>
 #include <cstdint>
 #include <thread>
@@ -12,6 +14,9 @@ namespace stowage::test {
 namespace {
 
 constexpr uint64_t kSize = 4 * kMiB;
+
+// Ends a forked child that hangs.
+constexpr unsigned kPatienceSeconds = 60;
 
 using CBuffers = CudaTest;
 
@@ -44,6 +49,44 @@ TEST_F(CBuffers, ThreadsAllocateLendAndCopyAtOnce) {
       EXPECT_EQ(reinterpret_cast<uint8_t*>(AddressOf(pinned))[kSize - 1], 7);
     });
   }
+}
+
+TEST_F(CBuffers, AChildForkedDuringAnAllocationGetsAnError) {
+  stowage_pool* pool = nullptr;
+  EXPECT_SUCCEEDS(stowage_device_pool(0, &pool));
+  EXPECT_SUCCEEDS(stowage_pool_trim(pool));
+  bool forked = false;
+  BeforeNextCall(DriverCall::kMemCreate, [&] {
+    forked = true;
+    ExpectPassesInForkedChild([&] {
+      alarm(kPatienceSeconds);
+      stowage_buffer* buffer = nullptr;
+      stowage_buffer_create(pool, 1, &buffer);
+      ExpectError(STOWAGE_UNAVAILABLE, "fork");
+    });
+  });
+  NewBuffer(stowage_device_pool, 16 * kSize);
+  EXPECT_TRUE(forked);
+}
+
+TEST_F(CBuffers, APoolThatIsOpeningHoldsNobodyUpAndOpensOnce) {
+  ExpectPassesInNewProcess([] {
+    stowage_pool* first = nullptr;
+    BeforeNextCall(DriverCall::kStreamCreate, [&] {
+      ExpectPassesInForkedChild([] {
+        alarm(kPatienceSeconds);
+        stowage_pool* own = nullptr;
+        EXPECT_SUCCEEDS(stowage_system_pool(&own));
+      });
+      if (HasFailure()) return;
+      EXPECT_SUCCEEDS(stowage_pinned_pool(0, &first));
+    });
+    stowage_pool* second = nullptr;
+    EXPECT_SUCCEEDS(stowage_pinned_pool(0, &second));
+    EXPECT_EQ(first, second);
+    EXPECT_EQ(CurrentUsage().streams, 1);
+    EXPECT_NE(NewBuffer(stowage_pinned_pool, kSize), nullptr);
+  });
 }
 
 TEST_F(CBuffers, AStoragesOwnPoolGivesNone) {

@@ -266,6 +266,7 @@ TEST_F(CApi, AForkedChildGetsErrorsAndMakesNoDriverCall) {
   ExpectPassesInForkedChild([&] {
     const int64_t calls = CallCount();
     stowage_free(pointer, kSize, 0, nullptr);
+    EXPECT_SUCCEEDS(stowage_free_sync(pointer, 0));
     EXPECT_SUCCEEDS(stowage_last_error().kind);
     for (const int device : {0, 1}) {
       EXPECT_EQ(stowage_malloc(1, device, nullptr), nullptr);
