@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <mutex>
 
+#include "stowage/cuda_backend/cuda_device.h"
 #include "stowage/cuda_backend/cuda_stream.h"
 #include "stowage/cuda_backend/drain.h"
 #include "stowage/cuda_backend/staging.h"
@@ -18,12 +19,9 @@ using Type = StorageKind::Type;
 // as fast as starting more.
 constexpr uint64_t kSmallestStaged = 8 * kMiB;
 
-// Whether a storage's stream may have work on the buffer. That of a graph is in
-// no stream.
+// Whether a storage's stream may have work on the buffer.
 bool HasStream(const Buffer& buffer) {
-  const Lease* lease = buffer.traits().lease;
-  return lease != nullptr && buffer.kind().gpu_reachable() &&
-         lease->arena()->clock().reach() != Reach::kNever;
+  return buffer.traits().lease != nullptr && buffer.kind().gpu_reachable();
 }
 
 // The driver reads pageable memory before its call returns, but memory that
@@ -45,7 +43,7 @@ absl::Status WaitForStorageOf(const Buffer& buffer) {
                            Context::Get(buffer.kind().device));
   return RunOnOwnStream(*context, [&](CUstream handle) {
     CudaStream stream(*context, handle);
-    return OrderBehind({buffer.traits().lease->arena(), nullptr}, stream,
+    return OrderBehind({buffer.traits().lease->owner(), nullptr}, stream,
                        nullptr);
   });
 }
@@ -118,8 +116,11 @@ absl::Status Copier::Run(Ends ends, bool queued,
     Lease* lease = end->traits().lease;
     if (lease != nullptr) STOWAGE_RETURN_IF_ERROR(lease->CheckAwake());
     if (HasStream(*end) && !IsOnThisStream(*lease)) {
+      if (end->kind().device != stream_->context().device()) {
+        CudaDevice::AddUser(lease->pool(), stream_->context());
+      }
       STOWAGE_RETURN_IF_ERROR(
-          OrderBehind({lease->arena(), nullptr}, *stream_, nullptr));
+          OrderBehind({lease->owner(), nullptr}, *stream_, nullptr));
     }
   }
   absl::Status status = work();
@@ -150,9 +151,9 @@ absl::Status Copier::Transfer(const Buffer& to, const Buffer& from,
 }
 
 bool Copier::IsOnThisStream(Lease& lease) const {
-  const BiasedLock::Guard guard(lease.arena()->lock());
+  const BiasedLock::Guard guard(lease.owner()->lock());
   const auto* home =
-      static_cast<const CudaStream*>(lease.arena()->clock().stream().get());
+      static_cast<const CudaStream*>(lease.owner()->clock().stream().get());
   return home != nullptr && &home->context() == &stream_->context() &&
          (IsLegacyStream(home->handle()) ? nullptr : home->handle()) ==
              stream_->handle();

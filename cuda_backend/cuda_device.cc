@@ -114,6 +114,10 @@ std::shared_ptr<CudaDevice> CudaDevice::Of(const Pool& pool) {
   return it == by_pool.entries.end() ? nullptr : it->second.lock();
 }
 
+void CudaDevice::AddUser(const Pool& pool, const Context& user) {
+  if (const auto device = Of(pool)) device->users_->Add(user);
+}
+
 CudaDevice::CudaDevice(const Context& context, Backing backing,
                        std::shared_ptr<Pool> pool,
                        std::shared_ptr<UserContexts> users)

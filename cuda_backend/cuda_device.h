@@ -102,6 +102,7 @@ class CudaDevice : public std::enable_shared_from_this<CudaDevice> {
   absl::StatusOr<ShareablePage> ShareablePageAt(CUdeviceptr pointer);
 
  private:
+  friend class Copier;
   friend class CudaStorage;
   friend class GraphHeap;
   friend class SleepGroup;
@@ -113,6 +114,8 @@ class CudaDevice : public std::enable_shared_from_this<CudaDevice> {
 
   // The device that has `pool`, or null.
   static std::shared_ptr<CudaDevice> Of(const Pool& pool);
+  // If `pool` is a device's, its drains wait for `user` too from now on.
+  static void AddUser(const Pool& pool, const Context& user);
 
   CudaDevice(const Context& context, Backing backing,
              std::shared_ptr<Pool> pool, std::shared_ptr<UserContexts> users);

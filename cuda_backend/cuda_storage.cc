@@ -59,7 +59,7 @@ CudaStorage::~CudaStorage() {
       HoldForGraph(id, **graph).IgnoreError();
     }
     (*graph)->SetLastEventOf(ledger_->arena(),
-                             stream_->RecordInGraph().value_or(nullptr));
+                             stream_->BareRecord().value_or(nullptr));
   }
   if (!borrowed_.empty()) FlushWithChores().IgnoreError();
   ledger_->Close();
@@ -102,6 +102,12 @@ absl::Status CudaStorage::FlushAsGuest() {
   return flush_has_chores_ ? FlushWithChores() : ledger_->Flush();
 }
 
+bool CudaStorage::IsOfABorrow(const Binding& binding) const {
+  const auto borrow = borrowed_.find(binding.id);
+  return borrow != borrowed_.end() &&
+         binding.generation >= borrow->second.first;
+}
+
 absl::Status CudaStorage::UseBinding(const Binding& binding, size_t position,
                                      GraphMemory* graph) {
   const Ledger::BindingState state = ledger_->StateOf(binding);
@@ -112,7 +118,7 @@ absl::Status CudaStorage::UseBinding(const Binding& binding, size_t position,
     fault =
         "its slot has been handed out again, its buffer has shrunk, or the "
         "storage was compacted";
-  } else if (!state.has_buffer && !borrowed_.contains(binding.id)) {
+  } else if (!state.has_buffer && !IsOfABorrow(binding)) {
     fault = "a Flush has freed its buffer, or ended the borrow";
   } else if (graph != nullptr || state.is_lent || state.is_asleep ||
              !state.has_buffer) {

@@ -102,8 +102,9 @@ class CudaStorage final : public Storage {
  private:
   struct Borrowed {
     std::shared_ptr<SharedBuffer> buffer;
-    // Of its latest binding.
-    uint64_t generation;
+    // The generations of the borrow's first and latest bindings.
+    uint64_t first;
+    uint64_t latest;
   };
 
   CudaStorage(std::shared_ptr<CudaDevice> device,
@@ -139,6 +140,8 @@ class CudaStorage final : public Storage {
   absl::Status EndBorrows(uint64_t generation,
                           const std::shared_ptr<Fence>& fence);
 
+  // False once that borrow has ended, even if the buffer is borrowed again.
+  bool IsOfABorrow(const Binding& binding) const;
   absl::Status UseBinding(const Binding& binding, size_t position,
                           GraphMemory* graph);
 

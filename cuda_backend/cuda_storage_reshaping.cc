@@ -22,10 +22,19 @@ absl::StatusOr<StorageHandle> CudaStorage::Alloc(uint64_t size,
   return ledger_->IssueLent(allocation, placement.group != nullptr);
 }
 
+absl::StatusOr<UniqueBuffer> CudaStorage::AllocBuffer(
+    uint64_t size, const Placement& placement) {
+  if (placement.IsOrdinary()) return AllocBuffer(size);
+  STOWAGE_RETURN_IF_ERROR(CudaDevice::CheckFixedSize(placement));
+  STOWAGE_ASSIGN_OR_RETURN(const StorageHandle handle, Alloc(size, placement));
+  return Own(handle);
+}
+
 absl::StatusOr<UniqueBuffer> CudaStorage::AdoptBuffer(
     CUdeviceptr address, uint64_t size, std::shared_ptr<void> owner) {
   STOWAGE_RETURN_IF_ERROR(CheckThread());
   STOWAGE_RETURN_IF_ERROR(device_->VirtualPool().status());
+  STOWAGE_RETURN_IF_ERROR(ledger_->Upkeep());
   STOWAGE_ASSIGN_OR_RETURN(
       const Allocation allocation,
       device_->shareable_->Import(*ledger_->arena(), {address, address + size},

@@ -64,17 +64,9 @@ absl::StatusOr<StorageHandle> CudaStorage::AllocWithCare(uint64_t size) {
 }
 
 absl::StatusOr<UniqueBuffer> CudaStorage::AllocBuffer(uint64_t size) {
-  return AllocBuffer(size, {});
-}
-
-absl::StatusOr<UniqueBuffer> CudaStorage::AllocBuffer(
-    uint64_t size, const Placement& placement) {
   STOWAGE_RETURN_IF_ERROR(CheckThread());
-  STOWAGE_RETURN_IF_ERROR(CudaDevice::CheckFixedSize(placement));
   STOWAGE_RETURN_IF_ERROR(ledger_->Upkeep());
-  STOWAGE_ASSIGN_OR_RETURN(
-      const StorageHandle handle,
-      placement.IsOrdinary() ? AllocWithCare(size) : Alloc(size, placement));
+  STOWAGE_ASSIGN_OR_RETURN(const StorageHandle handle, AllocWithCare(size));
   return Own(handle);
 }
 
@@ -160,8 +152,8 @@ absl::StatusOr<StorageResource> CudaStorage::GetWithCare(
               handle.size,
               {nullptr, generation, handle.id}};
   ring_.Bind(resource);
-  borrowed_.insert_or_assign(handle.id,
-                             Borrowed{std::move(buffer), generation});
+  borrowed_.try_emplace(handle.id, Borrowed{std::move(buffer), generation})
+      .first->second.latest = generation;
   flush_has_chores_ = true;
   if (borrowed_.size() > 2 * kBindingRingSize) {
     EndBorrows(generation - kBindingRingSize, NextFence()).IgnoreError();
@@ -196,7 +188,9 @@ absl::Status CudaStorage::DeallocWithCare(StorageId id) {
   STOWAGE_ASSIGN_OR_RETURN(const auto owner, ReachableOwnerOf(id));
   std::shared_ptr<GraphMemory> graph;
   if (owner == ledger_) {
-    STOWAGE_ASSIGN_OR_RETURN(graph, ObserveCapture());
+    STOWAGE_ASSIGN_OR_RETURN(graph, device_->captures_->Observe(*stream_));
+    // Never cleared here: the storage's thread may have seen a later capture.
+    if (graph != nullptr) careful_ = true;
   } else if (const auto home = CudaDevice::Of(*owner->pool())) {
     STOWAGE_ASSIGN_OR_RETURN(graph,
                              home->captures_->ObserveStreamOf(*owner->arena()));
@@ -240,7 +234,7 @@ absl::Status CudaStorage::EndBorrows(uint64_t generation,
     status = arena.clock().TickInOwnCall();
   }
   absl::erase_if(borrowed_, [&](const auto& entry) {
-    if (entry.second.generation >= generation) return false;
+    if (entry.second.latest >= generation) return false;
     entry.second.buffer->AddFence(fence);
     // Work that went into a graph is before no fence of the stream's.
     entry.second.buffer->EndUse(arena, status.ok() ? fence : nullptr);

@@ -141,18 +141,18 @@ absl::StatusOr<bool> CudaStream::Wait(Event& event) {
   if (cuda_event == nullptr) return event.Passed();
   STOWAGE_ASSIGN_OR_RETURN(const bool blocked, IsBlocked());
   if (blocked) return false;
-  STOWAGE_RETURN_IF_ERROR(WaitInGraph(*cuda_event, CU_EVENT_WAIT_DEFAULT));
+  STOWAGE_RETURN_IF_ERROR(BareWait(*cuda_event, CU_EVENT_WAIT_DEFAULT));
   return true;
 }
 
-absl::StatusOr<std::shared_ptr<CudaEvent>> CudaStream::RecordInGraph() {
+absl::StatusOr<std::shared_ptr<CudaEvent>> CudaStream::BareRecord() {
   const ScopedContext current(context_);
   STOWAGE_RETURN_IF_ERROR(current.status());
   return RecordOn(handle_);
 }
 
-absl::Status CudaStream::WaitInGraph(const CudaEvent& event,
-                                     CUevent_wait_flags flags) {
+absl::Status CudaStream::BareWait(const CudaEvent& event,
+                                  CUevent_wait_flags flags) {
   const ScopedContext current(context_);
   STOWAGE_RETURN_IF_ERROR(current.status());
   const Driver& driver = context_.driver();

@@ -85,8 +85,8 @@ class CudaStream final : public Stream {
   }
 
   // The bare driver calls, which a capture takes into its graph.
-  absl::StatusOr<std::shared_ptr<CudaEvent>> RecordInGraph();
-  absl::Status WaitInGraph(const CudaEvent& event, CUevent_wait_flags flags);
+  absl::StatusOr<std::shared_ptr<CudaEvent>> BareRecord();
+  absl::Status BareWait(const CudaEvent& event, CUevent_wait_flags flags);
 
  private:
   // These need the context current.

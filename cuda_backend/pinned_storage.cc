@@ -55,13 +55,7 @@ absl::Status HoldIfCaptured(Ledger& ledger, CaptureRegistry& captures,
   STOWAGE_ASSIGN_OR_RETURN(const auto graph,
                            captures.ObserveStreamOf(*ledger.arena()));
   if (graph == nullptr) return absl::OkStatus();
-  STOWAGE_ASSIGN_OR_RETURN(
-      auto lease, ledger.Share({id}, Ledger::Purpose::kHoldLive,
-                               [&](const Allocation& allocation) {
-                                 return std::make_shared<Lease>(ledger.pool(),
-                                                                ledger.arena(),
-                                                                allocation, 0);
-                               }));
+  STOWAGE_ASSIGN_OR_RETURN(auto lease, ledger.Hold(id));
   graph->Hold(std::move(lease));
   return absl::OkStatus();
 }

@@ -11,15 +11,18 @@ SharedBuffer::SharedBuffer(std::shared_ptr<Pool> pool,
                            std::shared_ptr<Arena> owner, uint64_t capture)
     : Lease(std::move(pool), std::move(arena), allocation, stream_key),
       capture_(capture),
-      uses_{{std::move(owner), nullptr}},
-      last_user_(uses_.front().user.get()) {}
+      owner_(std::move(owner)),
+      uses_{{owner_, nullptr}},
+      last_user_(owner_.get()),
+      owner_may_replay_(capture != 0) {}
 
 std::vector<SharedBuffer::Use> SharedBuffer::UsesAheadOf(const Arena& user,
                                                          uint64_t capture) {
   const std::lock_guard lock(mutex_);
   std::vector<Use> ahead;
   // A wait that went into a graph did not hold up the stream itself.
-  if (last_user_ == &user && (last_capture_ == 0 || last_capture_ == capture)) {
+  if (last_user_ == &user && (last_capture_ == 0 || last_capture_ == capture) &&
+      (!owner_may_replay_ || &user == owner_.get() || last_capture_ != 0)) {
     return ahead;
   }
   std::copy_if(uses_.begin(), uses_.end(), std::back_inserter(ahead),
@@ -40,6 +43,7 @@ void SharedBuffer::BeginUse(const std::shared_ptr<Arena>& user,
   }
   if (last_user_ != user.get() || last_capture_ != 0) last_capture_ = capture;
   last_user_ = user.get();
+  owner_may_replay_ |= capture != 0;
 }
 
 void SharedBuffer::EndUse(const Arena& user, FencePtr fence) {
@@ -54,7 +58,7 @@ void SharedBuffer::EndUse(const Arena& user, FencePtr fence) {
 
 bool SharedBuffer::IsBackWithOwner() {
   const std::lock_guard lock(mutex_);
-  return last_user_ == uses_.front().user.get() && last_capture_ == 0 &&
+  return last_user_ == owner_.get() && last_capture_ == 0 &&
          std::all_of(uses_.begin() + 1, uses_.end(),
                      [](const Use& use) { return use.fence != nullptr; });
 }

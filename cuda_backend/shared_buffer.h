@@ -30,6 +30,7 @@ class SharedBuffer final : public Lease {
                std::shared_ptr<Arena> owner, uint64_t capture);
 
   uint64_t capture() const { return capture_; }
+  const std::shared_ptr<Arena>& owner() const override { return owner_; }
 
   // The uses that `user`, within `capture` or with 0 outside any, is not yet
   // known to be behind.
@@ -53,12 +54,16 @@ class SharedBuffer final : public Lease {
 
  private:
   const uint64_t capture_;
+  const std::shared_ptr<Arena> owner_;
   std::mutex mutex_;
   // The owner's first.
   std::vector<Use> uses_;
   // The stream that is behind all the others, and in which capture it got so.
   const Arena* last_user_;
   uint64_t last_capture_ = 0;
+  // A graph has the buffer. Its launches on the owner's stream go unseen, so no
+  // other stream stays behind that one.
+  bool owner_may_replay_;
   std::vector<Recorded> recorded_;
 };
 

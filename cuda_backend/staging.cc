@@ -87,14 +87,17 @@ Buffer PlaceFor(const Piece& piece, const Buffer& slot) {
 absl::Status QueueCopy(const CudaStream& stream, const Region& to,
                        const Region& from, const Rows& rows) {
   constexpr uint64_t kMaxPitch = std::numeric_limits<int32_t>::max();
-  if (rows.height == 1 || NeedsPeerCopy(stream, to, from) ||
-      std::max(rows.to_pitch, rows.from_pitch) > kMaxPitch) {
+  const auto row_by_row = [&]() -> absl::Status {
     for (uint64_t row = 0; row < rows.height; ++row) {
       STOWAGE_RETURN_IF_ERROR(
           QueueRow(stream, *to.Slice(row * rows.to_pitch, rows.width),
                    *from.Slice(row * rows.from_pitch, rows.width), rows.width));
     }
     return absl::OkStatus();
+  };
+  if (rows.height == 1 || NeedsPeerCopy(stream, to, from) ||
+      std::max(rows.to_pitch, rows.from_pitch) > kMaxPitch) {
+    return row_by_row();
   }
   const CUDA_MEMCPY2D copy{.srcMemoryType = MemoryTypeOf(from),
                            .srcHost = from.as<void>(),
@@ -107,8 +110,10 @@ absl::Status QueueCopy(const CudaStream& stream, const Region& to,
                            .WidthInBytes = rows.width,
                            .Height = rows.height};
   const Driver& driver = stream.context().driver();
-  return CudaStatus(driver, driver.Memcpy2DAsync(&copy, stream.handle()),
-                    "cuMemcpy2DAsync");
+  const CUresult result = driver.Memcpy2DAsync(&copy, stream.handle());
+  // CUDA may refuse a pitch that did not come from cuMemAllocPitch.
+  if (result == CUDA_ERROR_INVALID_VALUE) return row_by_row();
+  return CudaStatus(driver, result, "cuMemcpy2DAsync");
 }
 
 // Deals a copy out to the lanes: several narrow rows at a time, or a part of a
@@ -220,7 +225,7 @@ absl::Status Staging::Upload(Lane& lane, Pieces& pieces) {
     STOWAGE_RETURN_IF_ERROR(
         QueueCopy(stream_, piece->device, place.region(),
                   {width, piece->height, pieces.device_pitch(), width}));
-    STOWAGE_ASSIGN_OR_RETURN(slot.in_use, stream_.RecordInGraph());
+    STOWAGE_ASSIGN_OR_RETURN(slot.in_use, stream_.BareRecord());
   }
   return absl::OkStatus();
 }
@@ -235,7 +240,7 @@ absl::Status Staging::Download(Lane& lane, Pieces& pieces) {
       STOWAGE_RETURN_IF_ERROR(QueueCopy(
           stream_, PlaceFor(*next, lane[0].memory).region(), next->device,
           {next->width, next->height, next->width, pieces.device_pitch()}));
-      STOWAGE_ASSIGN_OR_RETURN(lane[0].in_use, stream_.RecordInGraph());
+      STOWAGE_ASSIGN_OR_RETURN(lane[0].in_use, stream_.BareRecord());
     }
     if (arriving) {
       STOWAGE_RETURN_IF_ERROR(Await(lane[1]));

@@ -22,7 +22,7 @@ absl::Status WaitForFence(const FencePtr& fence, CudaStream& stream,
   }
   // The graph waits at each launch, so the event must stay as it is.
   graph->Hold(fence);
-  return stream.WaitInGraph(event, CU_EVENT_WAIT_EXTERNAL);
+  return stream.BareWait(event, CU_EVENT_WAIT_EXTERNAL);
 }
 
 absl::StatusOr<bool> InSameCapture(const CudaStream& a, const CudaStream& b) {
@@ -52,10 +52,10 @@ absl::Status OrderBehind(const SharedBuffer::Use& use, CudaStream& stream,
       STOWAGE_ASSIGN_OR_RETURN(const bool joined,
                                InSameCapture(stream, *other));
       if (joined) {
-        STOWAGE_ASSIGN_OR_RETURN(auto event, other->RecordInGraph());
+        STOWAGE_ASSIGN_OR_RETURN(auto event, other->BareRecord());
         lock.unlock();
         graph->Hold(event);
-        return stream.WaitInGraph(*event, CU_EVENT_WAIT_DEFAULT);
+        return stream.BareWait(*event, CU_EVENT_WAIT_DEFAULT);
       }
     }
     const absl::Status ticked = clock.Tick();
@@ -70,7 +70,7 @@ absl::Status OrderBehind(const SharedBuffer::Use& use, CudaStream& stream,
   const FencePtr fence = clock.last_fence();
   lock.unlock();
   if (const auto last = graph ? graph->LastEventOf(*use.user) : nullptr) {
-    return stream.WaitInGraph(*last, CU_EVENT_WAIT_DEFAULT);
+    return stream.BareWait(*last, CU_EVENT_WAIT_DEFAULT);
   }
   if (HasDriverEvent(fence)) return WaitForFence(fence, stream, graph);
   // The storage is gone, and could not fence its stream as it went.

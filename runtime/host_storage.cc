@@ -59,13 +59,8 @@ absl::Status HostStorage::Flush() {
 
 absl::StatusOr<UniqueBuffer> HostStorage::AllocBuffer(uint64_t size) {
   STOWAGE_ASSIGN_OR_RETURN(const StorageHandle handle, Alloc(size));
-  STOWAGE_ASSIGN_OR_RETURN(
-      const std::shared_ptr<Lease> lease,
-      ledger_->Share(handle, Ledger::Purpose::kHoldLive,
-                     [&](const Allocation& allocation) {
-                       return std::make_shared<Lease>(
-                           ledger_->pool(), ledger_->arena(), allocation, 0);
-                     }));
+  STOWAGE_ASSIGN_OR_RETURN(const std::shared_ptr<Lease> lease,
+                           ledger_->Hold(handle.id));
   return UniqueBuffer(
       RegionOf({.pointer = lease->allocation().address, .size = size}), handle,
       {.lease = lease.get(), .direct_file = direct_file()},

@@ -180,6 +180,8 @@ bool Ledger::ReleaseOldestPending() {
   std::pop_heap(pending_.begin(), pending_.end(), younger);
   ReleaseOrCool(pending_.Pop());
   --heaped_;
+  // No Flush may ever come. One that does reports a failure that lasts.
+  if (arena_->NeedsUpkeep()) pool_->Upkeep(*arena_).IgnoreError();
   return true;
 }
 
@@ -244,6 +246,12 @@ absl::StatusOr<std::shared_ptr<Lease>> Ledger::Share(
   if (lease == nullptr) lease = make(*allocation);
   allocation->tag |= kLeased | (purpose == Purpose::kLend ? kLent : 0);
   return lease;
+}
+
+absl::StatusOr<std::shared_ptr<Lease>> Ledger::Hold(StorageId id) {
+  return Share({id}, Purpose::kHoldLive, [&](const Allocation& allocation) {
+    return std::make_shared<Lease>(pool_, arena_, allocation, 0);
+  });
 }
 
 void Ledger::EndLending(StorageId id, absl::FunctionRef<bool()> returned) {

@@ -116,6 +116,8 @@ class Ledger : public std::enable_shared_from_this<Ledger> {
   absl::StatusOr<std::shared_ptr<Lease>> Share(const StorageHandle& handle,
                                                Purpose purpose,
                                                LeaseMaker make);
+  // The same for a live buffer in a ledger whose leases are all plain.
+  absl::StatusOr<std::shared_ptr<Lease>> Hold(StorageId id);
   // Makes the buffer's Get ordinary again, if `returned()` under the lock.
   void EndLending(StorageId id, absl::FunctionRef<bool()> returned);
 

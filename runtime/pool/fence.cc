@@ -1,5 +1,8 @@
 #include "stowage/runtime/pool/fence.h"
 
+#include <algorithm>
+#include <bit>
+
 namespace stowage {
 
 std::shared_ptr<Event> PassedEvent() {
@@ -16,6 +19,11 @@ void FenceSet::Add(FencePtr fence) {
       known = std::move(fence);
       return;
     }
+  }
+  // A long-lived buffer must not keep an event of every stream that used it.
+  if (fences_.size() >= kFewFences && std::has_single_bit(fences_.size())) {
+    const auto passed = std::ranges::remove_if(fences_, &Fence::Passed);
+    fences_.erase(passed.begin(), passed.end());
   }
   fences_.push_back(std::move(fence));
 }

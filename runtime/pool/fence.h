@@ -82,7 +82,8 @@ using FencePtr = std::shared_ptr<Fence>;
 // The latest fence of each of several streams. Not thread-safe.
 class FenceSet {
  public:
-  // `fence` is no older than any earlier one of its stream.
+  // `fence` is no older than any earlier one of its stream. May forget others
+  // that have passed.
   void Add(FencePtr fence);
 
   bool empty() const { return fences_.empty(); }
@@ -94,6 +95,8 @@ class FenceSet {
   void DropUnpassed() { fences_.pop_back(); }
 
  private:
+  static constexpr size_t kFewFences = 8;
+
   absl::InlinedVector<FencePtr, 2> fences_;
 };
 

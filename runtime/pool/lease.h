@@ -28,7 +28,11 @@ class Lease {
   Lease(const Lease&) = delete;
   Lease& operator=(const Lease&) = delete;
 
+  const Pool& pool() const { return *pool_; }
+  // Where the memory returns to.
   const std::shared_ptr<Arena>& arena() const { return retiree_.arena; }
+  // That of the stream that allocated it. They differ for a graph's memory.
+  virtual const std::shared_ptr<Arena>& owner() const { return arena(); }
   const Allocation& allocation() const { return retiree_.allocation; }
 
   // The buffer stops counting as live. The caller holds no arena's lock.

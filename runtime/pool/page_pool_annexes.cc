@@ -1,5 +1,6 @@
 // How a PagePool shares the device and its limit with its annexes.
 
+#include <algorithm>
 #include <memory>
 #include <utility>
 
@@ -52,7 +53,7 @@ absl::Status PagePool::GrowApart(
 // An annex cannot use the heaps' free pages, so they go back to the driver in
 // exchange. Some slack keeps a steady job from trading pages at every step.
 absl::Status PagePool::MakeWayFor(uint64_t size) {
-  const uint64_t wanted = DemandWith(size);
+  const uint64_t wanted = std::max(DemandWith(size), preallocated());
   if (Budgeted() + size <= AnnexBudget(wanted)) return absl::OkStatus();
   Harvest(nullptr, nullptr, Effort::kCalm);
   return ReleaseSettled(Budgeted() + size - Budget(wanted));

@@ -2,6 +2,7 @@
 // island with unmapped addresses on both sides, so free blocks never merge
 // across two, and no buffer can span them.
 
+#include <algorithm>
 #include <vector>
 
 #include "stowage/runtime/error.h"
@@ -24,7 +25,8 @@ Pool::Provided PagePool::ProvideOnIsland(const Request& request) {
   // Free islands that were too small for this request would otherwise pile up
   // under a job whose buffers keep growing.
   if (request.effort != Effort::kCalm ||
-      pages_.held() + padded > IslandBudget(demand())) {
+      pages_.held() + padded >
+          IslandBudget(std::max(demand(), preallocated()))) {
     STOWAGE_RETURN_IF_ERROR(ReleaseSurveyedIslands());
   }
   const bool is_tight = limit() != kNoLimit || request.effort != Effort::kCalm;

@@ -210,9 +210,12 @@ absl::Status Pool::Preallocate(uint64_t bytes) {
   {
     const std::lock_guard lock(mutex_);
     const uint64_t held = ReadStatistics().held_bytes;
-    if (held >= bytes) return absl::OkStatus();
-    STOWAGE_ASSIGN_OR_RETURN(const bool done, Reserve(bytes - held));
-    if (done) return absl::OkStatus();
+    STOWAGE_ASSIGN_OR_RETURN(const bool done,
+                             held >= bytes ? true : Reserve(bytes - held));
+    if (done) {
+      preallocated_ = std::max(preallocated_, bytes);
+      return absl::OkStatus();
+    }
   }
   return OutOfMemoryError(bytes);
 }
@@ -259,6 +262,7 @@ absl::Status Pool::TrimLocked(std::unique_lock<std::mutex>& lock) {
   Reclaim(nullptr, Effort::kCalm);
   seen_peak_ = peak_.peak();
   demand_ = peak_.live();
+  preallocated_ = 0;
   // What the streams did before a trim says little about the job after it.
   for (const Member& member : members_) {
     const std::lock_guard arena_lock(member.arena->lock());

@@ -213,6 +213,9 @@ class Pool : public MemoryPool, public std::enable_shared_from_this<Pool> {
   uint64_t demand() const { return demand_; }
   // What that would be with `size` more bytes live.
   uint64_t DemandWith(uint64_t size);
+  // The most that Preallocate has asked for since the last trim. Only a lack of
+  // room takes the pool below it.
+  uint64_t preallocated() const { return preallocated_; }
 
   // Ticks the clocks that are waited for, and settles what has passed.
   void Reclaim(const Arena* caller, Effort effort);
@@ -282,6 +285,7 @@ class Pool : public MemoryPool, public std::enable_shared_from_this<Pool> {
   Limbo limbo_;
   FenceQueue<Retiree> quarantine_;
   uint64_t demand_ = 0;
+  uint64_t preallocated_ = 0;
   // The peak that demand_ has already taken in.
   uint64_t seen_peak_ = 0;
   // Who last came for memory, and how often the others had allocated by then.

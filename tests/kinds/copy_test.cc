@@ -213,6 +213,26 @@ TEST_F(KindsTest, ACopyWaitsForTheStreamsOfItsEnds) {
   }
 }
 
+TEST_F(KindsTest, ABufferFromACaptureIsStillItsStoragesToWaitFor) {
+  TestGraph graph(*stream_);
+  const Buffer device = New(kDevice, 100);
+  FillPattern(*stream_, device.region().address, 100, 1);
+  ASSERT_EQ(graph.End(), CUDA_SUCCESS);
+  const TestStream side;
+  ASSERT_OK_AND_ASSIGN(const auto copier, Copier::Create(0, side.handle));
+  const auto replay_late = [&] {
+    Lag(*stream_, std::chrono::milliseconds(50));
+    graph.Launch(*stream_);
+  };
+  const HostBytes bytes(100);
+  replay_late();
+  ASSERT_OK(copier->Copy(ViewOf(bytes), device));
+  EXPECT_EQ(bytes, Read(device));
+  replay_late();
+  ASSERT_OK(WaitForStorageOf(device));
+  EXPECT_FALSE(IsBusy(*stream_));
+}
+
 TEST_F(KindsTest, ACopyIsRefusedInACaptureWhichKeepsABufferFreedInIt) {
   Buffer device = New(kDevice, 100);
   TestGraph graph(*stream_);
@@ -279,6 +299,33 @@ TEST_F(KindsTest, ACopyBetweenDevicesNeedsNoPeerAccess) {
   const Buffer back = New(kDevice, 60);
   ASSERT_OK(copier_->Copy(far, NewWith(kDevice, bytes), Rows{6, 10, 10, 6}));
   ASSERT_OK(copier_->Copy(back, far, Rows{6, 10, 6, 10}));
+  EXPECT_EQ(Read(back), bytes);
+}
+
+TEST_F(KindsTest, ATrimWaitsForAnotherDevicesCopyOfAFreedBuffer) {
+  STOWAGE_REQUIRE_TWO_DEVICES();
+  ASSERT_OK_AND_ASSIGN(const auto other,
+                       CudaStorage::Create(*CudaDevice::Create(1), nullptr));
+  const Buffer near = New(kDevice, 100);
+  ASSERT_OK_AND_ASSIGN(Buffer far, other->AllocBuffer(100));
+  ASSERT_OK(copier_->Fill(near, 0));
+  FillPattern({nullptr, 1}, far.region().address, 100, 1);
+  Lag(*stream_, std::chrono::milliseconds(50));
+  ASSERT_OK(copier_->Copy(near, far));
+  far = {};
+  ASSERT_OK(other->pool().Trim());
+  EXPECT_EQ(other->pool().statistics().held_bytes, 0);
+  EXPECT_EQ(CountWrongBytes(*stream_, near.region().address, 100, 1), 0);
+}
+
+TEST_F(KindsTest, RowsWithAPitchThatTheDriverRefusesAreCopiedOneByOne) {
+  const HostBytes bytes = RandomBytes(60, 1);
+  const Buffer spread = New(kDevice, 100);
+  const Buffer back = New(kDevice, 60);
+  ASSERT_OK(copier_->Copy(spread, ViewOf(bytes), Rows{6, 10, 10, 6}));
+  FailNthCall(1, CUDA_ERROR_INVALID_VALUE, DriverCall::kMemcpy2DAsync);
+  ASSERT_OK(copier_->Copy(back, spread, Rows{6, 10, 6, 10}));
+  EXPECT_EQ(StopFailing(), DriverCall::kMemcpy2DAsync);
   EXPECT_EQ(Read(back), bytes);
 }
 

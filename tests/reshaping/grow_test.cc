@@ -217,6 +217,21 @@ TEST_P(StorageScenario, GrowthTakesThePlaceOfFreePages) {
   EXPECT_LT(pool().statistics().peak_held_bytes, kSize + kSize / 4);
 }
 
+TEST_P(StorageScenario, GrowthLeavesPreallocatedPagesUntilATrim) {
+  STOWAGE_REQUIRE_VIRTUAL_MEMORY();
+  ASSERT_OK(pool().Preallocate(512 * kMiB));
+  ASSERT_OK(storage().Alloc(kMiB, {.max_size = kGiB}));
+  EXPECT_GE(pool().statistics().held_bytes, 512 * kMiB);
+
+  ASSERT_OK(pool().Trim());
+  Release(storage(), storage().Alloc(256 * kMiB).value());
+  Synchronize(stream());
+  ASSERT_OK(storage().Alloc(256 * kMiB, {.max_size = kGiB}));
+  HeldAtRest(storage());
+  ASSERT_OK(storage().Alloc(kMiB, {.max_size = kGiB}));
+  EXPECT_LT(pool().statistics().held_bytes, 512 * kMiB);
+}
+
 TEST_P(StorageScenario, AResizedBufferKeepsItsLabel) {
   STOWAGE_REQUIRE_VIRTUAL_MEMORY();
   const MemoryScope outer(pool(), "job", nullptr);

@@ -5,9 +5,6 @@
 
 #include "stowage/tests/scenarios/storage_scenario.h"  // IWYU pragma: export
 
-#define STOWAGE_REQUIRE_VIRTUAL_MEMORY() \
-  if (!OnVirtualMemory()) GTEST_SKIP() << "needs virtual memory"
-
 namespace stowage::test {
 
 inline uint64_t AddressOf(CudaStorage& storage, const StorageHandle& handle) {

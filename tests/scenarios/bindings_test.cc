@@ -111,6 +111,25 @@ TEST_P(StorageScenario, AnInputFreedBeforeItsLaunchStillGivesTheRightResult) {
   }
 }
 
+// Each free is on a list until then.
+TEST_P(StorageScenario, ADefaultStreamThatNeverFlushesStillFencesItsFrees) {
+  STOWAGE_REQUIRE_VIRTUAL_MEMORY();
+  ASSERT_OK_AND_ASSIGN(auto unflushed, CudaStorage::Create(device_, nullptr));
+  const auto events_in_churn = [&] {
+    const int64_t before = CallCount(DriverCall::kEventRecord);
+    for (uint64_t i = 0; i < 2 * kBindingRingSize; ++i) {
+      const StorageHandle handle = unflushed->Alloc(256).value();
+      EXPECT_OK(unflushed->Get(handle));
+      EXPECT_OK(unflushed->Dealloc(handle.id));
+    }
+    return CallCount(DriverCall::kEventRecord) - before;
+  };
+  events_in_churn();
+  const int64_t events = events_in_churn();
+  EXPECT_GT(events, 0);
+  EXPECT_LT(events, 32);
+}
+
 TEST_P(StorageScenario, AMillionLaunchesThroughTheHelperHoldAFewPages) {
   constexpr uint64_t kCarried = 32;
   const StorageHandle first = NewFilled(storage(), kMiB);

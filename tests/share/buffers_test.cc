@@ -106,6 +106,19 @@ TEST_F(Sharing, AnImportIsUnmappedOnlyBehindItsStreamsAndLeavesNothing) {
   EXPECT_EQ(OpenDescriptorCount(), descriptors + (OnRealGpu() ? 0 : 1));
 }
 
+TEST_F(Sharing, FreedImportsDoNotPileUpOnADefaultStream) {
+  const Party exporter;
+  ASSERT_OK_AND_ASSIGN(const auto importer,
+                       CudaStorage::Create(*CudaDevice::Create(0), nullptr));
+  const UniqueBuffer buffer = exporter.New(1);
+  const int64_t before = CurrentUsage().mapped_bytes;
+  for (int i = 0; i < 10; ++i) {
+    SynchronizeDevices();
+    ASSERT_OK(ImportBuffer(*importer, exporter.Offer(buffer).ticket));
+  }
+  EXPECT_LE(CurrentUsage().mapped_bytes, before + 2 * kPageSize);
+}
+
 TEST_F(Sharing, APeerDeviceCanBorrowAnImport) {
   STOWAGE_REQUIRE_TWO_DEVICES();
   const Party party;

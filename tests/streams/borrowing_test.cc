@@ -89,6 +89,51 @@ TEST_P(Handles, TheOwnersGetWaitsForABorrowerThatHasNotFlushed) {
   }
 }
 
+TEST_P(Handles, ABorrowerWaitsForEachReplayOnTheOwnersStream) {
+  Client owner = NewClient();
+  Client borrower = NewClient();
+  Buffer input = owner.NewFilled(kSmall);
+  std::array<Buffer, 2> outputs = {owner.NewFilled(kSmall)};
+  TestGraph graph(owner.stream());
+  owner.Copy(outputs[0], input);
+  outputs[1] = owner.NewCopy(input);
+  ASSERT_CUDA(graph.End());
+  for (int round = 0; round < 6; ++round) {
+    owner.FallBehind();
+    owner.Refill(input);
+    graph.Launch(owner.stream());
+    Buffer& output = outputs[round / 3];
+    output.seed = input.seed;
+    borrower.Verify(output);
+    Synchronize(borrower.stream());
+  }
+}
+
+TEST_P(Handles, ABindingOfAnEndedBorrowStaysStaleThroughTheNext) {
+  Client owner = NewClient();
+  Client borrower = NewClient();
+  CudaStorage& storage = borrower.storage();
+  const StorageHandle handle = owner.NewFilled(kSmall).handle;
+  ASSERT_OK_AND_ASSIGN(const StorageResource ended, storage.Get(handle));
+  ASSERT_OK(storage.Flush());
+  ASSERT_OK_AND_ASSIGN(const StorageResource first, storage.Get(handle));
+  ASSERT_OK_AND_ASSIGN(const StorageResource latest, storage.Get(handle));
+  EXPECT_THAT(storage.KernelArguments({ended}),
+              FailsWith(ErrorKind::kStaleBinding));
+  EXPECT_OK(storage.KernelArguments({first, latest}));
+}
+
+TEST_P(Handles, ALongLivedBufferKeepsFewEventsOfItsPastBorrowers) {
+  Client owner = NewClient();
+  const Buffer weights = owner.NewFilled(kSmall);
+  const int64_t events = CurrentUsage().events;
+  for (int request = 0; request < 100; ++request) {
+    NewClient().Verify(weights);
+    SynchronizeDevices();
+  }
+  EXPECT_LE(CurrentUsage().events - events, 32);
+}
+
 TEST_P(Handles, TheOwnersGetIsFreeOfDriverCallsOnceItHasWaited) {
   Client owner = NewClient();
   const Buffer buffer = owner.NewFilled(kSmall);

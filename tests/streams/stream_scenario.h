@@ -13,10 +13,6 @@
 #include "stowage/tests/streams/client.h"     // IWYU pragma: export
 #include "stowage/tests/support/cuda_test.h"  // IWYU pragma: export
 
-// For the first line of a test of what the driver's allocator cannot give.
-#define STOWAGE_REQUIRE_VIRTUAL_MEMORY() \
-  if (!OnVirtualMemory()) GTEST_SKIP() << "the fallback does not promise this"
-
 namespace stowage::test {
 
 // One size for each of the pool's two kinds of block.

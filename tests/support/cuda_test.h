@@ -21,6 +21,9 @@
   if (::stowage::test::OnRealGpu()) GTEST_SKIP() << "needs the fake driver"
 #define STOWAGE_REQUIRE_TWO_DEVICES() \
   if (::stowage::test::DeviceCount() < 2) GTEST_SKIP() << "needs two devices"
+// For a fixture that runs on both backings, and has OnVirtualMemory().
+#define STOWAGE_REQUIRE_VIRTUAL_MEMORY() \
+  if (!OnVirtualMemory()) GTEST_SKIP() << "needs virtual memory"
 
 namespace stowage::test {
 
