@@ -179,7 +179,7 @@ inline absl::StatusOr<StorageHandle> CudaStorage::Alloc(uint64_t size) {
     STOWAGE_ASSIGN_OR_RETURN(const StorageHandle handle, AllocAsGuest(size));
     id = handle.id;
   }
-  return StorageHandle{id, 0, size};
+  return WholeHandle(id, size);
 }
 
 inline absl::StatusOr<StorageResource> CudaStorage::Get(

@@ -9,7 +9,6 @@
 #include "stowage/cuda_backend/graph_memory.h"
 #include "stowage/cuda_backend/pinned_pages.h"
 #include "stowage/runtime/error.h"
-#include "stowage/runtime/ledger.h"
 #include "stowage/runtime/pool/page_pool.h"
 
 namespace stowage {
@@ -111,28 +110,19 @@ PinnedStorage::~PinnedStorage() {
   }
 }
 
-absl::StatusOr<StorageHandle> PinnedStorage::Alloc(uint64_t size) {
-  StorageId id;
-  if (ledger().TryAlloc(size, id)) return StorageHandle{id, 0, size};
+absl::StatusOr<StorageHandle> PinnedStorage::AllocAfterMiss(uint64_t size) {
   if (size > 0) CatchUp();
   return HostStorage::Alloc(size);
 }
 
-// A buffer that was never resolved is in no graph, and asks the driver nothing.
-absl::Status PinnedStorage::Dealloc(StorageId id) {
-  if (ledger().TryDealloc(id, [this] { return can_be_captured_; }))
-    return absl::OkStatus();
-  return DeallocResolved(id);
-}
-
-[[gnu::noinline]] absl::Status PinnedStorage::DeallocResolved(StorageId id) {
+absl::Status PinnedStorage::DeallocResolved(StorageId id) {
   CUstream handle = stream_->handle();
   if (can_be_captured_ && !InForkedChild() &&
       (IsDefaultStream(handle) ||
        MayBeCapturing(stream_->context().driver(), handle))) {
     STOWAGE_RETURN_IF_ERROR(HoldIfCaptured(ledger(), *captures_, id));
   }
-  return HostStorage::Dealloc(id);
+  return ledger().Dealloc(id);
 }
 
 absl::StatusOr<UniqueBuffer> PinnedStorage::AllocBuffer(uint64_t size) {
@@ -149,16 +139,9 @@ absl::StatusOr<UniqueBuffer> PinnedStorage::AllocBuffer(uint64_t size) {
       });
 }
 
-absl::Status PinnedStorage::Flush() {
-  // The driver is asked once for this many frees, or when memory runs short.
-  constexpr size_t kMostCooling = 256;
-  if (ledger().FlushToCool() >= kMostCooling) CatchUp();
-  return absl::OkStatus();
-}
-
 // Frees the cooling buffers at once if the stream has nothing left to do. An
 // event would take some microseconds to pass, while the pool grew.
-[[gnu::noinline]] void PinnedStorage::CatchUp() {
+void PinnedStorage::CatchUp() {
   Arena& arena = *ledger().arena();
   const BiasedLock::Guard guard(arena.lock());
   if (!guard.held() || (arena.cooling().empty() && !arena.clock().awaited())) {

@@ -9,7 +9,9 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "stowage/runtime/buffer/buffer.h"
+#include "stowage/runtime/error.h"
 #include "stowage/runtime/host_storage.h"
+#include "stowage/runtime/ledger.h"
 
 namespace stowage {
 
@@ -40,9 +42,10 @@ class PinnedStorage final : public HostStorage {
 
   ~PinnedStorage() override;
 
-  absl::StatusOr<StorageHandle> Alloc(uint64_t size) override;
-  absl::Status Dealloc(StorageId id) override;
-  absl::Status Flush() override;
+  [[gnu::always_inline]] absl::StatusOr<StorageHandle> Alloc(
+      uint64_t size) override;
+  [[gnu::always_inline]] absl::Status Dealloc(StorageId id) override;
+  [[gnu::always_inline]] absl::Status Flush() override;
   Region RegionOf(const StorageResource& resource) const override;
   absl::StatusOr<UniqueBuffer> AllocBuffer(uint64_t size) override;
 
@@ -55,12 +58,38 @@ class PinnedStorage final : public HostStorage {
                 std::shared_ptr<CudaStream> stream);
 
   void CatchUp();
+  absl::StatusOr<StorageHandle> AllocAfterMiss(uint64_t size);
   absl::Status DeallocResolved(StorageId id);
 
   const std::shared_ptr<CudaStream> stream_;
   const bool can_be_captured_;
   const std::shared_ptr<CaptureRegistry> captures_;
 };
+
+inline absl::StatusOr<StorageHandle> PinnedStorage::Alloc(uint64_t size) {
+  StorageId id;
+  if (ABSL_PREDICT_FALSE(!ledger().TryAlloc(size, id))) {
+    STOWAGE_ASSIGN_OR_RETURN(const StorageHandle handle, AllocAfterMiss(size));
+    id = handle.id;
+  }
+  return WholeHandle(id, size);
+}
+
+// A buffer that was never resolved is in no graph, and asks the driver nothing.
+inline absl::Status PinnedStorage::Dealloc(StorageId id) {
+  if (ABSL_PREDICT_FALSE(
+          !ledger().TryDealloc(id, [this] { return can_be_captured_; }))) {
+    STOWAGE_RETURN_IF_ERROR(DeallocResolved(id));
+  }
+  return absl::OkStatus();
+}
+
+inline absl::Status PinnedStorage::Flush() {
+  // The driver is asked once for this many frees, or when memory runs short.
+  constexpr size_t kMostCooling = 256;
+  if (ledger().FlushToCool() >= kMostCooling) CatchUp();
+  return absl::OkStatus();
+}
 
 // Pinned memory that bypasses the CPU's caches: for the CPU to write and then
 // copy to the GPU, since the CPU reads it very slowly. A kernel would need

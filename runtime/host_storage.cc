@@ -3,7 +3,6 @@
 #include <utility>
 
 #include "stowage/runtime/error.h"
-#include "stowage/runtime/ledger.h"
 
 namespace stowage {
 namespace {
@@ -34,27 +33,6 @@ MemoryPool& HostStorage::pool() { return *ledger_->pool(); }
 
 uint64_t HostStorage::alignment() const {
   return ledger_->arena()->alignment();
-}
-
-absl::StatusOr<StorageHandle> HostStorage::Alloc(uint64_t size) {
-  StorageId id;
-  if (ledger_->TryAlloc(size, id)) return StorageHandle{id, 0, size};
-  return ledger_->Alloc(size);
-}
-
-absl::StatusOr<StorageResource> HostStorage::Get(const StorageHandle& handle) {
-  StorageResource resource;
-  if (ledger_->TryGet(handle, resource)) return resource;
-  return ledger_->Get(handle);
-}
-
-absl::Status HostStorage::Dealloc(StorageId id) {
-  if (ledger_->TryDealloc(id, [] { return false; })) return absl::OkStatus();
-  return ledger_->Dealloc(id);
-}
-
-absl::Status HostStorage::Flush() {
-  return ledger_->TryFlush() ? absl::OkStatus() : ledger_->Flush();
 }
 
 absl::StatusOr<UniqueBuffer> HostStorage::AllocBuffer(uint64_t size) {

@@ -4,7 +4,9 @@
 #ifndef STOWAGE_RUNTIME_LEDGER_H_
 #define STOWAGE_RUNTIME_LEDGER_H_
 
+#include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <memory>
 #include <type_traits>
 #include <vector>
@@ -23,6 +25,20 @@
 #include "stowage/runtime/pool/stack.h"
 
 namespace stowage {
+
+// The handle of a whole buffer, written as compilers go on to copy it: its
+// first 16 bytes at once. A read that spans two fresh writes stalls the
+// processor.
+[[gnu::always_inline]] inline StorageHandle WholeHandle(StorageId id,
+                                                        uint64_t size) {
+  using Pair [[gnu::vector_size(16)]] = uint64_t;
+  static_assert(offsetof(StorageHandle, size) == sizeof(Pair));
+  const Pair id_and_offset{id.value, 0};
+  StorageHandle handle;
+  std::memcpy(static_cast<void*>(&handle), &id_and_offset, sizeof(Pair));
+  handle.size = size;
+  return handle;
+}
 
 // Thread-safe, under its arena's lock. The Try methods are the hot path: they
 // handle the ordinary case or change nothing, and never build an error.
