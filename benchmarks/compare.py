@@ -95,8 +95,11 @@ def run(plan: dict[str, list[str]], options: argparse.Namespace, results: Result
                 except subprocess.CalledProcessError as error:
                     results.failures.append(f"{allocator} does not build: {error.stderr[-600:]}")
                     continue
-            command = [str(options.worker), f"--library={library}", f"--traces={TRACES}"]
-            commands[allocator] = [*command, f"--fits-seconds={8 if allocator in OURS else 1}"]
+            commands[allocator] = [
+                str(options.worker),
+                f"--library={library}",
+                f"--traces={TRACES}",
+            ]
             results.figures[allocator] = {}
             if untimed := [case for case in cases if not is_timed(case)]:
                 start = time.monotonic()

@@ -2,8 +2,10 @@
 """Runs PyTorch jobs on the stock allocator, on expandable segments and on Stowage.
 
 Needs a GPU with 64 GiB, the stowage package, transformers, peft and torch-geometric. Each allocator
-has a process of its own, in deterministic mode. They take turns round by round, so that a drift in
-the machine's speed reaches all alike. Fails if a job does, or if any result differs from stock's.
+has a process of its own, in deterministic mode and with the same hash seed. They take turns round
+by round, each round on one core, so that a drift in the machine's speed reaches all alike. Speed is
+stock's total time over the allocator's, followed by that ratio's median and range over the rounds.
+Fails if a job does, or if any result differs from stock's.
 """
 
 import argparse
@@ -22,6 +24,8 @@ from concurrent.futures import Executor, ProcessPoolExecutor
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
+
+from compare_turns import Cores
 
 ALLOCATORS = ("stock", "expandable", "stowage")
 # Functions of pytorch_jobs.py, which only the workers import.
@@ -116,8 +120,14 @@ def begin(job: str, name: str, rounds: int, limit: float | None) -> None:
     next(running)
 
 
-def resume() -> Any:
-    return next(running)
+def resume(cores: list[int]) -> Any:
+    """Only this thread is pinned, so that PyTorch's and the driver's others do not crowd it."""
+    allowed = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, cores)
+    try:
+        return next(running)
+    finally:
+        os.sched_setaffinity(0, allowed)
 
 
 def measure(
@@ -127,12 +137,12 @@ def measure(
         worker.submit(begin, job, name, rounds, limit) for name, worker in workers.items()
     ]:
         begun.result()
-    order = list(workers.values())
+    order, cores = list(workers.values()), Cores()
     for index in range(rounds):
-        first = index % len(order)
+        first, core = index % len(order), cores.quiet_one()
         for worker in order[first:] + order[:first]:
-            worker.submit(resume).result()
-    return [worker.submit(resume).result() for worker in order]
+            worker.submit(resume, [core]).result()
+    return [worker.submit(resume, cores.all).result() for worker in order]
 
 
 def describe(result: Result, stock: Result) -> str:
@@ -140,7 +150,7 @@ def describe(result: Result, stock: Result) -> str:
     line = (
         f"{result.job:24} {result.allocator:17}"
         f" speed {sum(stock.round_seconds) / sum(result.round_seconds):6.1%}"
-        f" (median round {statistics.median(ratios):6.1%})"
+        f" (median {statistics.median(ratios):6.1%}, {min(ratios):4.0%} to {max(ratios):4.0%})"
     )
     if result.job.startswith("empty"):
         call = statistics.median(result.round_seconds) / result.allocations_a_round
@@ -161,6 +171,7 @@ def main() -> int:
     if options.rounds < 1:
         parser.error("--rounds must be at least 1")
 
+    os.environ["PYTHONHASHSEED"] = "0"
     spawn = multiprocessing.get_context("spawn")
     workers: dict[str, Executor] = {
         name: ProcessPoolExecutor(1, spawn, choose_allocator, (name,)) for name in ALLOCATORS

@@ -81,12 +81,16 @@ def _remaps(results: Results, title: str, replays: list[str]) -> str:
     return table(title, ["", "pass 1", "pass 2", "passes 2 to 4"], rows)
 
 
+def trimmed_table(results: Results) -> str:
+    return _by_allocator(results, "Held / live after a trim", TRIMMED_CASES, "held")
+
+
 def peer_wins(results: Results, ours: str, cases: list[str], figure: str) -> list[str]:
     wins = []
     for case in cases:
         best, value = results.best(PEERS, case, figure), results.get(ours, case, figure)
         if best and value is not None and value > best[0]:
-            wins.append(f"{_row_name(case)} ({LABELS[best[1]]}, {value / best[0]:.3g}x)")
+            wins.append(f"{_row_name(case)} ({LABELS[best[1]]}, {_number(value / best[0])}x)")
     return wins
 
 
@@ -150,7 +154,7 @@ def report(results: Results) -> str:
     text += _machine(results) + _headline(results) + summary(results)
     text += _by_allocator(results, "Micro cases", micro, "ns")
     text += _trace_tables(results, "", results.traces)
-    text += _by_allocator(results, "Held / live after a trim", TRIMMED_CASES, "held")
+    text += trimmed_table(results)
     text += _wins_table(results, "Where a peer wins", MICRO_CASES, results.traces)
     if results.held_out:
         text += "## Held-out traces\n\n"

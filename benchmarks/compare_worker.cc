@@ -30,13 +30,14 @@ namespace {
 
 // The process dies if a case hangs, and compare.py goes on with the next.
 constexpr unsigned kCaseSeconds = 20;
+// When to give up on fitting one trace.
+constexpr double kFitsSeconds = 8;
 
 struct Flags {
   std::string allocator;
   std::vector<std::string> cases;
   std::string library;
   std::string traces;
-  double fits_seconds = 1;
   bool describe = false;
 };
 
@@ -114,7 +115,7 @@ class Cases {
     if (kind == "held") return [&] { return MeasureHeld(allocator_, trace); };
     return [&] {
       if (!ballast_) ballast_.emplace(*allocator_.gpu);
-      return MeasureFits(allocator_, trace, *ballast_, flags_.fits_seconds);
+      return MeasureFits(allocator_, trace, *ballast_, kFitsSeconds);
     };
   }
 
@@ -184,8 +185,6 @@ int main(int argc, char** argv) {
   app.add_option("--library", flags.library, "libstowage.so, or the plug-in");
   app.add_option("--traces", flags.traces, "the folder of TRACE.csv.xz")
       ->default_val("benchmarks/traces");
-  app.add_option("--fits-seconds", flags.fits_seconds,
-                 "when to give up on fitting one trace");
   app.add_flag("--describe", flags.describe, "only name the GPU and driver");
   CLI11_PARSE(app, argc, argv);
   const absl::Status status = stowage::bench::Run(flags);

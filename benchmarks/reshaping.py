@@ -15,7 +15,8 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from compare_results import LABELS, TRIMMED_CASES, Results
+from compare_report import trimmed_table
+from compare_results import Results
 from markdown_text import bullets, table
 
 HERE = Path(__file__).resolve().parent
@@ -104,7 +105,7 @@ PARTS: dict[str, list[Callable[[Measure, int], Rows]]] = {
 }
 
 
-def trimmed_table(flags: list[str], failures: list[str]) -> str:
+def compare_trims(flags: list[str], failures: list[str]) -> str:
     with tempfile.TemporaryDirectory() as folder:
         command = [sys.executable, str(HERE / "compare.py"), f"--out={folder}", *flags]
         command += ["--cases", "trimmed", "--allocators", *TRIMMED]
@@ -114,12 +115,7 @@ def trimmed_table(flags: list[str], failures: list[str]) -> str:
             return ""
         results = Results.load(path)
     failures += results.failures
-    rows = [
-        [LABELS[name], *(f"{value:.2f}x" for value in held)]
-        for name in TRIMMED
-        if (held := results.complete(name, TRIMMED_CASES, "held"))
-    ]
-    return table("Held / live after a trim", ["", "uniform", "log_uniform"], rows)
+    return trimmed_table(results)
 
 
 def main() -> int:
@@ -150,7 +146,7 @@ def main() -> int:
         report += table(title, header, [cells[: len(header)] for cells in rows])
     # Before the peers, which take longest.
     options.out.write_text(report, encoding="utf-8")
-    report += trimmed_table(compare_flags, failures) + bullets("Failures", failures)
+    report += compare_trims(compare_flags, failures) + bullets("Failures", failures)
     options.out.write_text(report, encoding="utf-8")
     print(report, end="")
     return 1 if failures else 0
