@@ -1,7 +1,5 @@
 // The allocators of allocator.h that hand out pointers.
 
-#include <dlfcn.h>
-
 #include <iostream>
 #include <utility>
 #include <vector>
@@ -9,6 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "stowage/benchmarks/allocator.h"
 #include "stowage/benchmarks/baseline.h"
+#include "stowage/benchmarks/find_function.h"
 #include "stowage/benchmarks/peers/peer.h"
 #include "stowage/runtime/error.h"
 
@@ -93,17 +92,6 @@ Allocator PeerAllocator(Gpu* gpu, const Peer& peer) {
 
 bool AlwaysOpen(int /*device*/, size_t /*capacity*/) { return true; }
 
-// The library stays loaded.
-template <typename Function>
-absl::Status Find(const std::string& library, const char* name,
-                  Function*& function) {
-  void* const handle = dlopen(library.c_str(), RTLD_NOW | RTLD_LOCAL);
-  void* const symbol = handle == nullptr ? nullptr : dlsym(handle, name);
-  if (symbol == nullptr) return MakeError(ErrorKind::kUnavailable, dlerror());
-  function = reinterpret_cast<Function*>(symbol);
-  return absl::OkStatus();
-}
-
 }  // namespace
 
 Allocator DriverPoolAllocator(Gpu& gpu) {
@@ -138,9 +126,11 @@ Allocator DriverPoolAllocator(Gpu& gpu) {
 absl::StatusOr<Allocator> PointerAllocator(Gpu& gpu,
                                            const std::string& library) {
   Peer peer = {.open = AlwaysOpen};
-  STOWAGE_RETURN_IF_ERROR(Find(library, "stowage_empty_cache", peer.close));
-  STOWAGE_RETURN_IF_ERROR(Find(library, "stowage_malloc", peer.allocate));
-  STOWAGE_RETURN_IF_ERROR(Find(library, "stowage_free", peer.free));
+  STOWAGE_RETURN_IF_ERROR(
+      FindFunction(library, "stowage_empty_cache", peer.close));
+  STOWAGE_RETURN_IF_ERROR(
+      FindFunction(library, "stowage_malloc", peer.allocate));
+  STOWAGE_RETURN_IF_ERROR(FindFunction(library, "stowage_free", peer.free));
   peer.trim = peer.close;
   return PeerAllocator(&gpu, peer);
 }
@@ -148,7 +138,8 @@ absl::StatusOr<Allocator> PointerAllocator(Gpu& gpu,
 absl::StatusOr<Allocator> PlugInAllocator(Gpu& gpu, const std::string& library,
                                           const std::string& name) {
   decltype(stowage_benchmark_peer)* find_peer = nullptr;
-  STOWAGE_RETURN_IF_ERROR(Find(library, "stowage_benchmark_peer", find_peer));
+  STOWAGE_RETURN_IF_ERROR(
+      FindFunction(library, "stowage_benchmark_peer", find_peer));
   const Peer* peer = find_peer(name.c_str());
   if (peer == nullptr) {
     return MakeError(ErrorKind::kInvalidArgument,

@@ -1,12 +1,10 @@
 // Pinning and copies, each beside what a runtime would otherwise call.
 //
-//   transfer_benchmark [--benchmark_...] [TORCH_PINNED_PEER]
+//   transfer_benchmark [TORCH_PINNED_PEER]
 //
-// The two sides of a case take turns. Time is Stowage's median, and the
-// counters give the other side's. The file of the disk case goes in the current
-// folder.
+// Prints a Markdown table of medians; the two sides of a case take turns. The
+// file of the disk case goes in the current folder.
 
-#include <dlfcn.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -15,18 +13,22 @@
 #include <iostream>
 #include <memory>
 #include <numeric>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
 #include "benchmark/benchmark.h"
+#include "stowage/benchmarks/find_function.h"
 #include "stowage/benchmarks/gpu.h"
 #include "stowage/cuda_backend/copier.h"
 #include "stowage/cuda_backend/cuda_storage.h"
 #include "stowage/cuda_backend/pinned_storage.h"
 #include "stowage/runtime/disk_storage.h"
 #include "stowage/runtime/error.h"
+#include "stowage/runtime/statistics.h"
 #include "stowage/tools/timing.h"
 
 namespace stowage::bench {
@@ -38,6 +40,8 @@ using Side = std::function<absl::Status()>;
 
 // Median seconds.
 struct Race {
+  double speedup() const { return theirs / ours; }
+
   double ours;
   double theirs;
 };
@@ -58,15 +62,6 @@ absl::StatusOr<Race> RunRace(size_t rounds, const Side& ours,
   return Race{Median(times[0]), Median(times[1])};
 }
 
-template <typename Function>
-absl::StatusOr<Function*> Load(const std::string& library, const char* name) {
-  void* handle = dlopen(library.c_str(), RTLD_NOW);
-  void* function = handle != nullptr ? dlsym(handle, name) : nullptr;
-  if (function != nullptr) return reinterpret_cast<Function*>(function);
-  // NOLINTNEXTLINE(concurrency-mt-unsafe)
-  return MakeError(ErrorKind::kUnavailable, dlerror());
-}
-
 // Beside cuMemHostAlloc.
 absl::StatusOr<Race> Pin(Gpu& gpu) {
   STOWAGE_ASSIGN_OR_RETURN(const auto pinned, PinnedStorage::CreateOnNewPool());
@@ -83,9 +78,9 @@ absl::StatusOr<Race> Pin(Gpu& gpu) {
 // Beside PyTorch's pinned cache. A `used` buffer must wait for the stream.
 absl::StatusOr<Race> Pairs(const std::string& peer, uint64_t size, bool used) {
   constexpr size_t kCount = 20000;
-  STOWAGE_ASSIGN_OR_RETURN(
-      auto* torch_pairs,
-      Load<void(size_t, size_t, bool)>(peer, "stowage_benchmark_torch_pinned"));
+  void (*torch_pairs)(size_t, size_t, bool) = nullptr;
+  STOWAGE_RETURN_IF_ERROR(
+      FindFunction(peer, "stowage_benchmark_torch_pinned", torch_pairs));
   STOWAGE_ASSIGN_OR_RETURN(const auto pinned, PinnedStorage::CreateOnNewPool());
   const auto ours = [&]() -> absl::Status {
     for (size_t i = 0; i < kCount; ++i) {
@@ -120,8 +115,8 @@ absl::StatusOr<Race> CpuRead() {
 
 // Beside cuMemcpy. Both sides end when the bytes have arrived.
 absl::StatusOr<Race> PageableCopy(Gpu& gpu, uint64_t size, bool up) {
-  STOWAGE_ASSIGN_OR_RETURN(
-      auto* copy, Load<decltype(cuMemcpy)>(kDriverLibrary, "cuMemcpy"));
+  decltype(cuMemcpy)* copy = nullptr;
+  STOWAGE_RETURN_IF_ERROR(FindFunction(kDriverLibrary, "cuMemcpy", copy));
   STOWAGE_ASSIGN_OR_RETURN(const auto storage, CudaStorage::Create());
   STOWAGE_ASSIGN_OR_RETURN(const auto copier, Copier::Create());
   STOWAGE_ASSIGN_OR_RETURN(Buffer to, storage->AllocBuffer(size));
@@ -180,42 +175,66 @@ absl::StatusOr<Race> DiskToDevice() {
       });
 }
 
-bool failed = false;
-
-void Add(const std::string& name,
-         const std::function<absl::StatusOr<Race>()>& run) {
-  benchmark::RegisterBenchmark(
-      name,
-      [run](benchmark::State& state) {
-        for (auto _ : state) {
-          const absl::StatusOr<Race> race = run();
-          if (!race.ok()) {
-            failed |= KindOf(race.status()) != ErrorKind::kUnavailable;
-            return state.SkipWithMessage(std::string(race.status().message()));
-          }
-          state.SetIterationTime(race->ours);
-          state.counters["other_s"] = race->theirs;
-          state.counters["times_faster"] = race->theirs / race->ours;
-        }
-      })
-      ->UseManualTime()
-      ->Iterations(1);
+std::string FormatSeconds(double seconds) {
+  double count = seconds * 1e9;
+  for (const char* unit : {"ns", "µs", "ms"}) {
+    if (count < 999.5) return absl::StrFormat("%.3g %s", count, unit);
+    count /= 1e3;
+  }
+  return absl::StrFormat("%.3g s", count);
 }
 
-void AddCases(Gpu& gpu, const std::string& peer) {
-  Add("pin_1GiB", [&] { return Pin(gpu); });
-  Add("cpu_read", CpuRead);
-  for (const bool up : {true, false}) {
-    for (uint64_t size = 4096; size <= kGiB; size *= size < 16 * kMiB ? 2 : 4) {
-      Add(absl::StrCat(up ? "upload/" : "download/", size),
-          [&gpu, size, up] { return PageableCopy(gpu, size, up); });
+// A case that this machine cannot run is no failure.
+bool failed = false;
+
+void PrintRow(const std::string& name, const char* other,
+              const absl::StatusOr<Race>& race) {
+  if (race.ok()) {
+    std::cout << absl::StreamFormat(
+        "| %s | %s | %s | %s | %.2fx |\n", name, FormatSeconds(race->ours),
+        other, FormatSeconds(race->theirs), race->speedup());
+  } else {
+    failed |= KindOf(race.status()) != ErrorKind::kUnavailable;
+    std::cout << "| " << name << " | not measured | | | |\n";
+    std::cerr << name << ": " << race.status().message() << '\n';
+  }
+  std::cout.flush();
+}
+
+// Of the sizes from 4 KiB to 1 GiB, shows two and the one that fares worst.
+void PrintCopies(Gpu& gpu, bool up) {
+  const char* const other = up ? "`cuMemcpy` and a wait" : "`cuMemcpy`";
+  std::optional<Race> worst;
+  std::string worst_name;
+  for (uint64_t size = 4096; size <= kGiB; size *= size < 16 * kMiB ? 2 : 4) {
+    const std::string name = absl::StrCat(
+        "pageable ", up ? "upload" : "download", ", ", FormatBytes(size));
+    const absl::StatusOr<Race> race = PageableCopy(gpu, size, up);
+    if (!race.ok()) return PrintRow(name, other, race);
+    if (size == 16 * kMiB || size == kGiB) PrintRow(name, other, race);
+    if (!worst || race->speedup() < worst->speedup()) {
+      worst = *race;
+      worst_name = name + ": the worst size";
     }
   }
-  Add("disk_to_device_1GiB", DiskToDevice);
+  if (worst) PrintRow(worst_name, other, *worst);
+}
+
+void PrintTable(Gpu& gpu, const std::string& peer) {
+  std::cout << "| case | Stowage | beside | its time | that / Stowage's |\n"
+               "| --- | --- | --- | --- | --- |\n";
+  PrintRow("pin 1 GiB", "`cuMemHostAlloc`", Pin(gpu));
+  PrintRow("CPU reads 256 MiB of pinned memory", "pageable memory", CpuRead());
+  for (const bool up : {true, false}) PrintCopies(gpu, up);
+  PrintRow("disk to device, 1 GiB", "direct reads of 16 MiB into host memory",
+           DiskToDevice());
   for (const bool used : {false, true}) {
     for (const uint64_t size : {uint64_t{4096}, 16 * kMiB}) {
-      Add(absl::StrCat(used ? "used_pair/" : "pair/", size),
-          [=] { return Pairs(peer, size, used); });
+      PrintRow(absl::StrCat("pinned pair", used ? " that waits, " : ", ",
+                            FormatBytes(size)),
+               used ? "PyTorch's pinned cache with `record_event`"
+                    : "PyTorch's pinned cache",
+               Pairs(peer, size, used));
     }
   }
 }
@@ -224,14 +243,16 @@ void AddCases(Gpu& gpu, const std::string& peer) {
 }  // namespace stowage::bench
 
 int main(int argc, char** argv) {
-  benchmark::Initialize(&argc, argv);
+  const std::string peer = argc > 1 ? argv[1] : "torch_pinned_peer.so";
+  if (argc > 2 || peer.starts_with('-')) {
+    std::cerr << "usage: transfer_benchmark [TORCH_PINNED_PEER]\n";
+    return 2;
+  }
   const auto gpu = stowage::bench::Gpu::Open();
   if (!gpu.ok()) {
     std::cerr << "transfer_benchmark: " << gpu.status().message() << '\n';
     return 1;
   }
-  stowage::bench::AddCases(**gpu, argc > 1 ? argv[1] : "torch_pinned_peer.so");
-  benchmark::RunSpecifiedBenchmarks();
-  benchmark::Shutdown();
+  stowage::bench::PrintTable(**gpu, peer);
   return stowage::bench::failed ? 1 : 0;
 }

@@ -1,13 +1,17 @@
 """The comparison's verdicts, its report, and its handling of a worker that fails."""
 
 import itertools
+import multiprocessing
+import os
 import sys
+from concurrent.futures import ProcessPoolExecutor
 
 import pytest
 
 sys.path.insert(0, "benchmarks")
 
 import compare_chart
+import compare_pytorch
 import compare_report
 import write_docs
 from compare_results import MICRO_CASES, PEERS, Results
@@ -66,7 +70,7 @@ def test_a_trace_that_never_fits_is_short(results):
 def test_a_peer_that_wins_is_listed(results):
     assert compare_report.peer_wins(results, "stowage", MICRO_CASES, "ns") == []
     results.figures["torch"]["churn_1k"]["ns"] = 40
-    assert "| Micro cases | churn_1k (PyTorch, 1.25x) |  |" in compare_report.report(results)
+    assert "| Micro cases | churn_1k (PyTorch, 1.250x) |  |" in compare_report.report(results)
 
 
 def test_held_out_traces_change_no_target_and_no_point(results):
@@ -142,6 +146,32 @@ def test_the_next_quiet_core_is_chosen_or_else_the_least_slow(monkeypatch):
     assert cores.quiet_one() == 0
 
 
+def test_pytorchs_processes_run_each_round_on_the_same_core(monkeypatch):
+    def job(_job, _name, rounds, _limit):
+        yield
+        places = []
+        for _ in range(rounds):
+            places.append(os.sched_getaffinity(0))
+            yield
+        yield places
+
+    monkeypatch.setattr(compare_pytorch, "run_job", job)
+    fork = multiprocessing.get_context("fork")
+    with ProcessPoolExecutor(1, fork) as first, ProcessPoolExecutor(1, fork) as second:
+        places, others = compare_pytorch.measure("job", {"a": first, "b": second}, 4)
+        assert first.submit(os.sched_getaffinity, 0).result() == os.sched_getaffinity(0)
+    assert places == others
+    assert [len(cores) for cores in places] == [1] * 4
+
+
+def test_a_pytorch_jobs_speed_comes_with_its_spread():
+    stock, ours = (
+        compare_pytorch.Result("job", "name", seconds, 1, 1, 1, "")
+        for seconds in ([1, 2, 3], [2, 2, 1])
+    )
+    assert "speed 120.0% (median 100.0%,  50% to 300%)" in compare_pytorch.describe(ours, stock)
+
+
 def test_the_docs_take_a_runs_tables_by_heading(results):
     reports = {"compare.md": write_docs.sections(compare_report.report(results))}
     other = "<!-- from other.md: Kept -->\nold\n<!-- end -->\n"
@@ -152,3 +182,27 @@ def test_the_docs_take_a_runs_tables_by_heading(results):
     assert "| a | 1.01 |" in filled and "stale" not in filled
     assert missing == ["other.md: Kept"]
     assert write_docs.fill(filled, reports, []) == filled
+
+
+def test_the_docs_take_a_steps_table_and_several_folders(tmp_path, monkeypatch):
+    logs = {
+        "first": "### a\n\n    $ a\n    | x |\n    | --- |\n    noise\n    | 1 |\n",
+        "second": "### b\n\n    $ b\n    text\n\n### c (FAILED: exit 1)\n\n    $ c\n",
+    }
+    for name, log in logs.items():
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "log.md").write_text(log)
+
+    def page(*contents):
+        return "".join(
+            f"<!-- from log.md: {step} -->\n\n{content}\n\n<!-- end -->\n"
+            for step, content in zip("abc", contents, strict=True)
+        )
+
+    (tmp_path / "README.md").write_text(page("old", "old", "old"))
+    monkeypatch.setattr(write_docs, "ROOT", tmp_path)
+    monkeypatch.setattr("sys.argv", ["write_docs.py", *(str(tmp_path / name) for name in logs)])
+    with pytest.raises(SystemExit, match=r"were:\n  log\.md: c\n  compare\.svg$"):
+        write_docs.main()
+    expected = page("| x |\n| --- |\n| 1 |", "    $ b\n    text", "old")
+    assert (tmp_path / "README.md").read_text() == expected

@@ -1,7 +1,7 @@
 // Replays a job on four streams while the device runs well behind the host, so
 // that memory freed on one stream is still in use when the next one wants it.
 // Kernels write all of each buffer when it is allocated, and check all of it
-// before it is freed.
+// before it is freed. Each case prints a row of a Markdown table.
 
 #include <algorithm>
 #include <chrono>
@@ -28,8 +28,20 @@ constexpr auto kLag = std::chrono::milliseconds(2);
 
 enum class Interface { kHandles, kPointers };
 
+const char* NameOf(Interface interface) {
+  return interface == Interface::kHandles ? "Handles" : "Pointers";
+}
+
 class LaggingReplay : public SoakTest,
                       public ::testing::WithParamInterface<Interface> {
+ public:
+  static void SetUpTestSuite() {
+    SoakTest::SetUpTestSuite();
+    std::cout << "|  | held / peak live | waits between streams | host waits "
+                 "| most streams busy at once |\n"
+                 "| --- | --- | --- | --- | --- |\n";
+  }
+
  protected:
   struct Outcome {
     double held_over_live = 0;
@@ -55,7 +67,7 @@ class LaggingReplay : public SoakTest,
     SoakTest::TearDown();
   }
 
-  absl::StatusOr<Outcome> Replay() {
+  absl::StatusOr<Outcome> Replay(const char* limit) {
     Outcome outcome{.stream_waits = -CallCount(DriverCall::kStreamWaitEvent),
                     .host_waits = -HostWaitCount()};
     uint32_t current = 0;
@@ -74,9 +86,8 @@ class LaggingReplay : public SoakTest,
     outcome.held_over_live = static_cast<double>(statistics.peak_held_bytes) /
                              static_cast<double>(trace_.peak_live_bytes);
     std::cout << absl::StreamFormat(
-                     "held %.3f x peak live, %d stream waits, %d host waits, "
-                     "up to %d streams busy at once\n",
-                     outcome.held_over_live, outcome.stream_waits,
+                     "| %s, %s | %.2f | %d | %d | %d |\n", NameOf(GetParam()),
+                     limit, outcome.held_over_live, outcome.stream_waits,
                      outcome.host_waits, outcome.most_busy_streams)
               << statistics << '\n';
     return outcome;
@@ -128,25 +139,21 @@ class LaggingReplay : public SoakTest,
 };
 
 TEST_P(LaggingReplay, StreamsOverlapAtDefaults) {
-  ASSERT_OK_AND_ASSIGN(const Outcome outcome, Replay());
+  ASSERT_OK_AND_ASSIGN(const Outcome outcome, Replay("no limit"));
   EXPECT_EQ(outcome.stream_waits, 0);
   EXPECT_EQ(outcome.host_waits, 0);
 }
 
 TEST_P(LaggingReplay, CompletesUnderATightLimit) {
   ASSERT_OK(device_->pool().SetLimit(trace_.peak_live_bytes * 105 / 100));
-  ASSERT_OK_AND_ASSIGN(const Outcome outcome, Replay());
+  ASSERT_OK_AND_ASSIGN(const Outcome outcome, Replay("a limit of 1.05x"));
   EXPECT_LE(outcome.held_over_live, 1.05);
 }
 
 INSTANTIATE_TEST_SUITE_P(Through, LaggingReplay,
                          ::testing::Values(Interface::kHandles,
                                            Interface::kPointers),
-                         [](const auto& info) {
-                           return info.param == Interface::kHandles
-                                      ? "Handles"
-                                      : "Pointers";
-                         });
+                         [](const auto& info) { return NameOf(info.param); });
 
 }  // namespace
 }  // namespace stowage::test
