@@ -43,7 +43,7 @@ struct Export {
 template <typename Form>
 void Delete(typename Form::Managed* managed) {
   if (Py_IsInitialized() == 0) return;
-  const PyGILState_STATE state = PyGILState_Ensure();
+  const PyGILState_STATE state = TakeGil(PyGILState_Ensure);
   auto* const exported = static_cast<Export<Form>*>(managed->manager_ctx);
   Py_DECREF(exported->owner);
   PyMem_Free(exported);

@@ -42,12 +42,17 @@ Dtype dtypes[] = {
 PyObject* remembered;
 constexpr Py_ssize_t kMostRemembered = 256;
 
-// numpy.float32 is a class; numpy.dtype and torch.dtype print their names.
+// numpy.float32 is a class; numpy.dtype and torch.dtype print their names. A
+// str counts by its value, as it does in `remembered`, whatever it prints.
+Reference Spelling(PyObject* written) {
+  if (PyUnicode_Check(written)) return Reference(PyUnicode_FromObject(written));
+  const Reference name(PyObject_GetAttrString(written, "__name__"));
+  if (name == nullptr && !Forgive(PyExc_AttributeError)) return nullptr;
+  return Reference(PyObject_Str(name != nullptr ? name.get() : written));
+}
+
 Reference NameOf(PyObject* written) {
-  Reference name(PyObject_HasAttrString(written, "__name__") != 0
-                     ? PyObject_GetAttrString(written, "__name__")
-                     : Py_NewRef(written));
-  if (name != nullptr) name.reset(PyObject_Str(name.get()));
+  Reference name = Spelling(written);
   if (name == nullptr) return nullptr;
   name.reset(PyObject_CallMethod(name.get(), "removeprefix", "s", "torch."));
   if (name == nullptr) return nullptr;
@@ -71,14 +76,17 @@ const Dtype* FindDtype(PyObject* written) {
   if (PyObject* const position = PyDict_GetItemWithError(remembered, written)) {
     return &dtypes[PyLong_AsLong(position)];
   }
-  PyErr_Clear();  // What has no hash is looked up by name each time.
+  if (PyErr_Occurred() != nullptr) {
+    // What has no hash is looked up by name each time.
+    return Forgive(PyExc_TypeError) ? FindByName(written) : nullptr;
+  }
   const Dtype* const dtype = FindByName(written);
   if (dtype == nullptr) return nullptr;
   if (PyDict_Size(remembered) >= kMostRemembered) PyDict_Clear(remembered);
   const Reference position(PyLong_FromSsize_t(dtype - dtypes));
-  if (position != nullptr) PyDict_SetItem(remembered, written, position.get());
-  PyErr_Clear();
-  return dtype;
+  if (position == nullptr) return nullptr;
+  return PyDict_SetItem(remembered, written, position.get()) == 0 ? dtype
+                                                                  : nullptr;
 }
 
 const Dtype* FindDtype(DLDataType element) {

@@ -27,6 +27,12 @@ std::nullptr_t RaiseInvalid(const char* format, ...) {
   return nullptr;
 }
 
+bool Forgive(PyObject* type) {
+  if (PyErr_ExceptionMatches(type) == 0) return false;
+  PyErr_Clear();
+  return true;
+}
+
 bool Succeeded(stowage_status status) {
   if (status == STOWAGE_OK) return true;
   if (const Reference error = LastError()) {

@@ -13,6 +13,9 @@ namespace stowage::python {
 // Raises InvalidArgumentError. `format` is PyUnicode_FromFormat's.
 std::nullptr_t RaiseInvalid(const char* format, ...);
 
+// Clears the exception that is set, or returns false if it is of another type.
+bool Forgive(PyObject* type);
+
 // Raises this thread's last error, unless `status` is STOWAGE_OK.
 bool Succeeded(stowage_status status);
 

@@ -31,8 +31,7 @@ Reference SizesOf(PyObject* shape) {
   if (!iterable || PyIndex_Check(shape) != 0) {
     const Reference size(PyNumber_Index(shape));
     if (size != nullptr) return Reference(PyTuple_Pack(1, size.get()));
-    if (!iterable || !PyErr_ExceptionMatches(PyExc_TypeError)) return nullptr;
-    PyErr_Clear();
+    if (!iterable || !Forgive(PyExc_TypeError)) return nullptr;
   }
   const Reference items(PySequence_Tuple(shape));
   if (items == nullptr) return nullptr;

@@ -27,20 +27,23 @@ Reference Call(PyObject* callable, Objects*... arguments) {
       PyObject_CallFunctionObjArgs(callable, arguments..., nullptr));
 }
 
+// At exit Python ends other threads as they ask for the GIL, by unwinding them,
+// which aborts in a C++ destructor. So they stop here, as they do in 3.14.
+template <typename Take, typename... Arguments>
+auto TakeGil(Take take, Arguments... arguments) {
+  try {
+    return take(arguments...);
+  } catch (...) {
+    while (true) pause();
+  }
+}
+
 // Lets other threads run for a scope. A call that may wait for the GPU needs
 // this: a stream may itself be waiting to run Python code.
 class WithoutGil {
  public:
   WithoutGil() : state_(PyEval_SaveThread()) {}
-  ~WithoutGil() {
-    try {
-      PyEval_RestoreThread(state_);
-    } catch (...) {
-      // At exit Python ends a daemon thread in there, by unwinding it, which
-      // would drop references without the GIL. So it stops here, as in 3.14.
-      while (true) pause();
-    }
-  }
+  ~WithoutGil() { TakeGil(PyEval_RestoreThread, state_); }
 
   WithoutGil(const WithoutGil&) = delete;
   WithoutGil& operator=(const WithoutGil&) = delete;

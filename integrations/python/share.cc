@@ -114,7 +114,7 @@ int AddShareType(PyObject* module) {
       Property<Dense>("_is_contiguous"),
       Property<Gpu>("_gpu"),
       Property<Span>("_span"),
-      Property<Handle>("_as_parameter_"),
+      Property<Handle>("_c_buffer"),
       {}};
   PyType_Slot slots[] = {{Py_tp_dealloc, reinterpret_cast<void*>(Free)},
                          {Py_tp_getset, properties},

@@ -186,6 +186,7 @@ def test_one_directory_has_one_pool(tmp_path):
         (lambda: POOL.empty(8).fill(256), ValueError, "out of range"),
         (lambda: POOL.empty(8).copy_from(b"abc"), ValueError, "3 bytes into 8"),
         (lambda: POOL.copy_of(np.zeros((2, 2)).T), ValueError, "contiguous"),
+        (lambda: POOL.copy_of(np.broadcast_to(0, 2**55)), ValueError, "contiguous"),
         (lambda: stowage.open_file("a\0b"), ValueError, "null"),
         (lambda: pickle.dumps(POOL.empty(1)), TypeError, "pickled"),
         (lambda: copy.deepcopy(POOL.empty(1)), TypeError, "deep-copied"),

@@ -1,5 +1,7 @@
 """What the extension module has to do by hand: references, the GIL and the interpreter's exit."""
 
+import ctypes
+import enum
 import gc
 import subprocess
 import sys
@@ -108,6 +110,73 @@ def test_a_wait_for_the_device_lets_other_threads_run(fake_gpu, pool, wait):
     assert (without_gil > 0, with_gil) == (True, 0)
 
 
+def test_a_buffer_is_no_pointer_to_ctypes():
+    with pytest.raises(ctypes.ArgumentError):
+        ctypes.memset(BUFFER, 0, 0)
+
+
+def test_an_error_of_a_dtypes_own_is_not_lost():
+    def fail(_):
+        raise KeyboardInterrupt
+
+    for member in ({"__hash__": fail}, {"__name__": property(fail)}):
+        with pytest.raises(KeyboardInterrupt):
+            POOL.empty(1, type("Dtype", (), {"__str__": lambda _: "int8", **member})())
+
+
+def test_a_dtype_means_the_same_whatever_was_asked_before():
+    kind = enum.Enum("Kind", {"WIDE": "UINT64"}, type=str).WIDE
+    assert [POOL.empty(1, name).dtype for name in (kind, "UINT64", kind)] == ["uint64"] * 3
+
+
+def test_a_source_cannot_be_resized_while_another_thread_may_be_reading_it():
+    source = bytearray(8)
+    view = stowage._buffer.as_buffer(source)
+    with pytest.raises(BufferError):
+        source.clear()
+    del view
+    source.clear()
+
+
+def assert_ends_cleanly(*program):
+    text = "".join(map(textwrap.dedent, program))
+    result = subprocess.run([sys.executable, "-c", text], capture_output=True)
+    assert (result.returncode, result.stderr) == (0, b"")
+
+
+# C++ code takes a tensor over, and drops it on a thread that Python does not know.
+CONSUMER = """
+    import ctypes, stowage, sys, time, weakref
+    api, pointer = ctypes.pythonapi, ctypes.c_void_p  # Calls through `api` keep the GIL.
+    api.PyCapsule_GetPointer.restype = pointer
+    library, adopted, thread = ctypes.CDLL("libstowage.so"), pointer(), pointer()
+    buffer = stowage.system_pool().empty(1)
+    capsule, alive = ctypes.py_object(buffer.__dlpack__()), weakref.ref(buffer)
+    tensor = pointer(api.PyCapsule_GetPointer(capsule, b"dltensor"))
+    assert library.stowage_buffer_adopt_legacy(tensor, ctypes.byref(adopted)) == 0
+    api.PyCapsule_SetName(capsule, None)
+    del buffer, capsule
+    assert alive() is not None
+    sys.setswitchinterval(100)
+    api.pthread_create(ctypes.byref(thread), None, library.stowage_buffer_destroy, adopted)
+    """
+
+
+def test_a_deleter_may_run_on_any_thread():
+    assert_ends_cleanly(CONSUMER, "library.pthread_join(thread, None); assert alive() is None")
+
+
+def test_a_process_may_end_while_a_deleter_waits_for_the_gil():
+    ending = """
+        class LetsOthersRun:
+            def __del__(self, sleep=time.sleep):
+                sleep(0.1)
+        at_the_end = LetsOthersRun()
+        api.usleep(100_000)
+        """
+    assert_ends_cleanly(CONSUMER, ending)
+
+
 def test_a_process_may_end_while_daemon_threads_use_buffers():
     program = """
         import threading, numpy, stowage
@@ -121,5 +190,4 @@ def test_a_process_may_end_while_daemon_threads_use_buffers():
         for _ in range(100):
             started.acquire()
         """
-    result = subprocess.run([sys.executable, "-c", textwrap.dedent(program)], capture_output=True)
-    assert (result.returncode, result.stderr) == (0, b"")
+    assert_ends_cleanly(program)

@@ -108,7 +108,9 @@ class Buffer(_native.Share, Viewable):
         return self
 
     def _stowage_view(self) -> "Buffer":
-        return _native.own_like(self, _share.map_file(self)) if self.kind == "disk" else self
+        if self.kind != "disk":
+            return self
+        return _native.own_like(self, _share.map_file(self._c_buffer))
 
     def _copy_to(self, device: tuple[int, int]) -> "Buffer":
         if device[0] not in (_CPU, _CUDA):
@@ -133,7 +135,7 @@ def from_dlpack(source: Any) -> Buffer:
     if hasattr(source, "__dlpack__"):
         return _native.adopt_capsule(Buffer, _capsule_of(source))
     buffer = _native.adopt_capsule(Buffer, source)
-    _share.wait(buffer)  # Nothing says which stream writes it.
+    _share.wait(buffer._c_buffer)  # Nothing says which stream writes it.
     return buffer
 
 

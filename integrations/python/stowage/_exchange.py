@@ -60,9 +60,9 @@ def send(socket: Socket, buffer: Buffer, timeout: float | None = None) -> Link:
 
     It sees the bytes as the work so far leaves them, and later writes on either side.
     """
-    whole = buffer._contiguous()
+    whole = buffer._contiguous()._c_buffer
     link = _within(timeout, lambda milliseconds: _export(whole, socket.fileno(), milliseconds))
-    return Link(link, whole._gpu)
+    return Link(link, buffer._gpu)
 
 
 def receive(socket: Socket, timeout: float | None = None) -> tuple[Buffer, Link]:

@@ -59,7 +59,7 @@ class GrowableBuffer(Viewable):
         if not 0 <= length <= self.max_shape[0]:
             raise InvalidArgumentError(f"{self!r} cannot have {length} rows")
         with self._resizing:
-            _share.resize(self._whole, length * self._row_bytes)
+            _share.resize(self._whole._c_buffer, length * self._row_bytes)
             self._length = length
 
     def rows(self, start: int = 0, stop: int | None = None) -> Buffer:

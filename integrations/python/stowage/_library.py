@@ -72,7 +72,7 @@ def refuse_pickling(_: object) -> NoReturn:
 
 
 class Handle:
-    """Owns a C object, and stands for it in calls. Copies of its holder share it."""
+    """Owns a C object, and stands for it in calls."""
 
     __slots__ = ("_as_parameter_", "_destroy")
 

@@ -30,7 +30,9 @@ class Share:
     _is_contiguous: bool
     _gpu: int  # `device`, where that cannot be None.
     _span: int  # The bytes from the lowest element to the highest.
-    _as_parameter_: int  # The stowage_buffer, for ctypes.
+    # The stowage_buffer, good while this object is held. As `_as_parameter_`, ctypes would pass it
+    # to a user's function that expects the data.
+    _c_buffer: int
 
 _S = TypeVar("_S", bound=Share)
 

@@ -92,7 +92,7 @@ class Pool:
 
     def copy_of(self, source: object) -> Buffer:
         """A buffer with the shape, type and contents of a contiguous tensor, or of bytes."""
-        source = as_buffer(source)
+        source = as_buffer(source)._contiguous()
         buffer = self.empty(source.shape, source.dtype)
         buffer.copy_from(source)
         return buffer
