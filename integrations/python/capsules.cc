@@ -90,11 +90,12 @@ Reference MakeCapsule(PyObject* owner, uint64_t address, DLDevice device,
   return capsule;
 }
 
-template <typename Form>
-Reference CapsuleOf(Share* share, int device_type, int device, uint64_t flags) {
-  return MakeCapsule<Form>(&share->base, share->address(),
-                           {static_cast<DLDeviceType>(device_type), device},
-                           share->layout, flags);
+Reference CapsuleOf(Share* share, int device_type, int device, bool versioned,
+                    uint64_t flags) {
+  const auto make = versioned ? MakeCapsule<Versioned> : MakeCapsule<Legacy>;
+  return make(&share->base, share->address(),
+              {static_cast<DLDeviceType>(device_type), device}, share->layout,
+              flags);
 }
 
 // Holds the GIL until the capsule is renamed, so that it is never taken twice.
@@ -146,12 +147,10 @@ Reference AdoptMemory(ShareClass subclass, PyObject* memory, uint64_t flags) {
 }  // namespace
 
 int AddCapsules(PyObject* module) {
-  static PyMethodDef functions[] = {
-      Bind<CapsuleOf<Legacy>>("legacy_capsule"),
-      Bind<CapsuleOf<Versioned>>("versioned_capsule"),
-      Bind<AdoptCapsule>("adopt_capsule"),
-      Bind<AdoptMemory>("adopt_memory"),
-      {}};
+  static PyMethodDef functions[] = {Bind<CapsuleOf>("capsule"),
+                                    Bind<AdoptCapsule>("adopt_capsule"),
+                                    Bind<AdoptMemory>("adopt_memory"),
+                                    {}};
   return PyModule_AddFunctions(module, functions);
 }
 

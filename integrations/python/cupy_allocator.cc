@@ -1,6 +1,7 @@
 // The hot path of stowage.cupy for device memory.
 
 #include "stowage/integrations/c/stowage.h"
+#include "stowage/integrations/python/binding.h"
 #include "stowage/integrations/python/cupy_support.h"
 #include "stowage/integrations/python/module.h"
 
@@ -37,9 +38,7 @@ PyObject* zero;
 
 bool ReadHandle(PyObject* stream, CUstream_st*& handle) {
   const Reference number(PyObject_GetAttr(stream, ptr_name));
-  if (number == nullptr) return false;
-  handle = static_cast<CUstream_st*>(PyLong_AsVoidPtr(number.get()));
-  return handle != nullptr || PyErr_Occurred() == nullptr;
+  return number != nullptr && Read(number.get(), handle);
 }
 
 // The legacy stream if CuPy cannot tell, as when the interpreter is ending.

@@ -89,16 +89,15 @@ class Buffer(_native.Share, Viewable):
         copied = bool(copy) or there != here
         buffer = self._copy_to(there) if copied else self._stowage_view()
 
-        if buffer.kind == "device" and stream == _NO_ORDERING:
-            stream = _native.buffer_stream(buffer._gpu)
-        buffer.lend(_LEGACY_STREAM if stream is None or stream == _NO_ORDERING else stream)
+        if stream == _NO_ORDERING:
+            stream = _native.buffer_stream(buffer._gpu) if buffer.kind == "device" else None
+        buffer.lend(_LEGACY_STREAM if stream is None else stream)
 
-        if max_version is not None and max_version[0] >= 1:
-            flags = _READ_ONLY * buffer.read_only | _IS_COPIED * copied
-            return _native.versioned_capsule(buffer, there[0], there[1], flags)
-        if buffer.read_only:
+        versioned = max_version is not None and bool(max_version[0] >= 1)
+        if buffer.read_only and not versioned:
             raise BufferError("the buffer is read-only, which DLPack before 1.0 cannot say")
-        return _native.legacy_capsule(buffer, there[0], there[1], 0)
+        flags = _READ_ONLY * buffer.read_only | _IS_COPIED * copied
+        return _native.capsule(buffer, there[0], there[1], versioned, flags)
 
     def _contiguous(self) -> "Buffer":
         if not self._is_contiguous:

@@ -61,10 +61,9 @@ def unfilled_bytes(size: int, /) -> bytes:
 def read_statistics(pool: int, into: object, names: tuple[str, ...], /) -> None:
     """Sets an attribute for each field of stowage_statistics, even in a frozen object."""
 
-def versioned_capsule(share: Share, device_type: int, device: int, flags: int, /) -> object:
+def capsule(share: Share, device_type: int, device: int, versioned: bool, flags: int, /) -> object:
     """A DLPack capsule that keeps `share` alive until its deleter runs."""
 
-def legacy_capsule(share: Share, device_type: int, device: int, flags: Literal[0], /) -> object: ...
 def adopt_capsule(subclass: type[_S], capsule: object, /) -> _S: ...
 def adopt_memory(subclass: type[_S], memory: bytes | memoryview, flags: int, /) -> _S:
     """A view of contiguous memory, which it keeps alive. `flags` are DLPack's."""

@@ -16,7 +16,7 @@ class SleepGroup(Handle):
     """Buffers and tensors that sleep together, and wake at the same addresses.
 
     They join through `Pool.empty(group=...)` or `stowage.torch.allocate_in`. While they sleep they
-    may be freed. A member Buffer's methods raise AsleepError. Another library's tensor is not
+    may be freed. Using a member Buffer's bytes raises AsleepError. Another library's tensor is not
     checked, even when it is passed to Stowage: a kernel or a copy that touches it faults.
 
     Each method may be repeated, loses nothing if it fails, and is thread-safe.
