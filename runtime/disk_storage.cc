@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <mutex>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -29,10 +30,13 @@ class DiskPages final : public HostAddresses {
   bool joins_pages() const override { return false; }
   uint64_t capacity() const override { return capacity_; }
 
-  absl::StatusOr<uint64_t> Available() override {
-    struct statvfs disk{};
-    if (fstatvfs(file_.descriptor(), &disk) < 0) return ErrnoError("fstatvfs");
-    return disk.f_bavail * disk.f_frsize;
+  // Create finds out, and can say why.
+  absl::StatusOr<uint64_t> Available() override { return capacity_; }
+
+  // Why the latest page could not be made, or OK. Thread-safe.
+  absl::Status refusal() const {
+    const std::lock_guard lock(mutex_);
+    return refusal_;
   }
 
   absl::StatusOr<Range> ReserveAddresses(uint64_t size) override {
@@ -44,10 +48,11 @@ class DiskPages final : public HostAddresses {
 
   absl::StatusOr<Page> Create(uint64_t offset, uint64_t size) override {
     const Page page{offset, size};
-    absl::Status status = Count(file_.Preallocate(offset, size));
-    if (status.ok()) return page;
+    const std::lock_guard lock(mutex_);
+    refusal_ = Count(file_.Preallocate(offset, size));
+    if (refusal_.ok()) return page;
     Release(page).IgnoreError();
-    return status;
+    return refusal_;
   }
 
   // On a file system without holes this fails, and the space stays with the
@@ -64,6 +69,8 @@ class DiskPages final : public HostAddresses {
   const File file_;
   const uint64_t capacity_;
   uint64_t first_address_ = 0;
+  mutable std::mutex mutex_;
+  absl::Status refusal_;
 };
 
 absl::StatusOr<std::unique_ptr<DiskStorage>> DiskStorage::Create(
@@ -101,6 +108,18 @@ absl::StatusOr<std::unique_ptr<DiskStorage>> DiskStorage::OnPool(
 
 DiskStorage::DiskStorage(std::shared_ptr<Ledger> ledger, const DiskPages& pages)
     : HostStorage(std::move(ledger)), pages_(pages) {}
+
+// The pool's own report would show only that it is far from its capacity.
+absl::StatusOr<StorageHandle> DiskStorage::Alloc(uint64_t size) {
+  absl::StatusOr<StorageHandle> handle = HostStorage::Alloc(size);
+  if (KindOf(handle.status()) != ErrorKind::kOutOfMemory) return handle;
+  const absl::Status cause = pages_.refusal();
+  if (cause.ok()) return handle;
+  return MakeError(
+      ErrorKind::kOutOfMemory,
+      absl::StrCat(cause.message(), "; ", handle.status().message()),
+      NativeCodeOf(cause));
+}
 
 Region DiskStorage::RegionOf(const StorageResource& resource) const {
   return {resource.pointer == 0 ? 0 : pages_.OffsetOf(resource.pointer),

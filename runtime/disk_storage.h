@@ -27,6 +27,7 @@ class DiskStorage final : public HostStorage {
   // Another storage in the same file. Each one's ids are foreign to the other.
   absl::StatusOr<std::unique_ptr<DiskStorage>> CreateSibling() const;
 
+  absl::StatusOr<StorageHandle> Alloc(uint64_t size) override;
   Region RegionOf(const StorageResource& resource) const override;
 
  private:

@@ -1,8 +1,11 @@
 #include "stowage/runtime/host_pages.h"
 
-#include <sys/mman.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <utility>
+
+#include "stowage/runtime/buffer/file.h"
 #include "stowage/runtime/error.h"
 #include "stowage/runtime/host_addresses.h"
 
@@ -11,8 +14,8 @@ namespace {
 
 class HostPages final : public HostAddresses {
  public:
-  HostPages(int file, uint64_t capacity) : file_(file), capacity_(capacity) {}
-  ~HostPages() override { close(file_); }
+  HostPages(Descriptor file, uint64_t capacity)
+      : file_(std::move(file)), capacity_(capacity) {}
 
   uint64_t capacity() const override { return capacity_; }
   absl::StatusOr<uint64_t> Available() override { return capacity_ - held_; }
@@ -23,17 +26,17 @@ class HostPages final : public HostAddresses {
   }
 
   absl::Status Release(Page page) override {
-    STOWAGE_RETURN_IF_ERROR(PunchHole(file_, page));
+    STOWAGE_RETURN_IF_ERROR(PunchHole(file_.get(), page));
     held_ -= page.size;
     return absl::OkStatus();
   }
 
   absl::Status Map(uint64_t address, Page page) override {
-    return MapFromFile(file_, address, page);
+    return MapFromFile(file_.get(), address, page);
   }
 
  private:
-  const int file_;
+  const Descriptor file_;
   const uint64_t capacity_;
   uint64_t held_ = 0;
 };
@@ -41,14 +44,15 @@ class HostPages final : public HostAddresses {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<PageSource>> NewHostPages(uint64_t capacity) {
-  const int file = memfd_create("stowage", MFD_CLOEXEC);
-  if (file < 0) return ErrnoError("memfd_create");
-  auto pages = std::make_unique<HostPages>(file, capacity);
-  if (ftruncate(file, static_cast<off_t>(2 * RoundUp(capacity, kGranule))) <
-      0) {
-    return ErrnoError("ftruncate");
-  }
-  return pages;
+  STOWAGE_ASSIGN_OR_RETURN(
+      Descriptor file,
+      NewMemoryFile("stowage", 2 * RoundUp(capacity, kGranule)));
+  return std::make_unique<HostPages>(std::move(file), capacity);
+}
+
+uint64_t MostHostPageBytes() {
+  return std::clamp(RoundDown(FileSizeLimit() / 2, kGranule), kGranule,
+                    SystemMemorySize());
 }
 
 uint64_t SystemMemorySize() {

@@ -13,6 +13,10 @@ namespace stowage {
 // mapped at several addresses. A page takes RAM only where it has been touched.
 absl::StatusOr<std::unique_ptr<PageSource>> NewHostPages(uint64_t capacity);
 
+// The machine's memory, or less under `ulimit -f`: the file is twice as long as
+// the capacity.
+uint64_t MostHostPageBytes();
+
 uint64_t SystemMemorySize();
 
 }  // namespace stowage

@@ -16,7 +16,7 @@ constexpr uint64_t kSimulatedCapacity = uint64_t{320} << 30;
 
 absl::StatusOr<std::unique_ptr<SystemStorage>> SystemStorage::Create(
     uint64_t alignment) {
-  return OnNewPool(SystemMemorySize(), alignment);
+  return OnNewPool(MostHostPageBytes(), alignment);
 }
 
 absl::StatusOr<std::unique_ptr<SystemStorage>>

@@ -13,8 +13,9 @@ namespace stowage {
 // GPU. Resources point at ordinary host memory and their bindings have no slot.
 class SystemStorage final : public HostStorage {
  public:
-  // On a pool of its own, as large as the machine's memory. `alignment` is a
-  // power of two from 256 bytes to 2 MiB.
+  // On a pool of its own, as large as the machine's memory, or as half of
+  // `ulimit -f` if that is less. `alignment` is a power of two from 256 bytes
+  // to 2 MiB.
   static absl::StatusOr<std::unique_ptr<SystemStorage>> Create(
       uint64_t alignment = 256);
 

@@ -1,4 +1,4 @@
-// The system calls behind every disk buffer.
+// The system calls behind disk buffers, and behind memory that is a file.
 
 #ifndef STOWAGE_RUNTIME_BUFFER_FILE_H_
 #define STOWAGE_RUNTIME_BUFFER_FILE_H_
@@ -7,12 +7,23 @@
 #include <string>
 
 #include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "stowage/runtime/buffer/descriptor.h"
 
 namespace stowage {
 
 // Direct I/O needs offsets, sizes and addresses that are multiples of this.
 inline constexpr uint64_t kDirectAlignment = 4096;
+
+// This process's `ulimit -f` in bytes, past which the kernel would kill it. The
+// calls here that lengthen a file fail with kOutOfMemory instead.
+uint64_t FileSizeLimit();
+
+// `size` bytes of zeros in RAM, which can be sealed.
+absl::StatusOr<Descriptor> NewMemoryFile(const char* name, uint64_t size);
+
+// False also if either descriptor is not open.
+bool IsSameFile(int a, int b);
 
 // Owns one open file.
 class File {
@@ -24,8 +35,11 @@ class File {
   // The same file for direct I/O, or -1 if its file system has none.
   int direct() const { return direct_.get(); }
 
-  // Sets disk space aside for the range, and keeps what the range holds.
-  absl::Status Preallocate(uint64_t offset, uint64_t size) const;
+  // Sets disk space aside for the range, and keeps what the range holds. Up to
+  // `present` bytes of it may have their space already. Fails with kOutOfMemory
+  // for a full disk, a spent quota or too long a file.
+  absl::Status Preallocate(uint64_t offset, uint64_t size,
+                           uint64_t present = 0) const;
 
  private:
   Descriptor descriptor_;

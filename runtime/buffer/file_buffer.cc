@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
-#include <sys/statvfs.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -13,7 +12,6 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
 #include "stowage/runtime/buffer/file.h"
-#include "stowage/runtime/statistics.h"
 
 namespace stowage {
 namespace {
@@ -36,19 +34,13 @@ absl::StatusOr<struct stat> StatRegularFile(int file, const std::string& path) {
                    absl::StrCat(path, " is not a regular file"));
 }
 
-// An attempt that cannot work would fill the disk for everyone on its way.
-absl::Status CheckRoom(int file, const struct stat& facts, uint64_t size,
-                       const std::string& path) {
-  struct statvfs disk{};
-  if (fstatvfs(file, &disk) < 0) return ErrnoError("fstatvfs");
-  const uint64_t room = disk.f_bavail * disk.f_frsize +
-                        static_cast<uint64_t>(facts.st_blocks) * S_BLKSIZE;
-  if (size <= room) return absl::OkStatus();
-  return MakeError(ErrorKind::kOutOfMemory,
-                   absl::StrCat("the disk has room for ", FormatBytes(room),
-                                " in ", path, ", not ", FormatBytes(size)),
-                   NativeCode{NativeCode::Domain::kErrno, ENOSPC});
-}
+// The owner of what MapBuffer returns.
+struct Mapping {
+  Buffer disk;
+  // Of the disk buffer's first byte.
+  uint64_t address;
+  std::shared_ptr<void> pages;
+};
 
 Buffer BufferIn(File file, uint64_t size, bool read_only) {
   const Region region{0, size, StorageKind::Disk(file.descriptor())};
@@ -73,12 +65,14 @@ absl::StatusOr<Buffer> OpenFileBuffer(const std::string& path, uint64_t size) {
   };
   STOWAGE_ASSIGN_OR_RETURN(const struct stat facts,
                            StatRegularFile(descriptor, path));
-  STOWAGE_RETURN_IF_ERROR(CheckRoom(descriptor, facts, size, path));
-  if (absl::Status status = file.Preallocate(0, size); !status.ok()) {
-    if (ftruncate(descriptor, facts.st_size) < 0) {
-      status.Update(ErrnoError("ftruncate"));
-    }
-    return status;
+  const uint64_t present = static_cast<uint64_t>(facts.st_blocks) * S_BLKSIZE;
+  if (const absl::Status status = file.Preallocate(0, size, present);
+      !status.ok()) {
+    const bool is_restored = ftruncate(descriptor, facts.st_size) == 0;
+    return MakeError(KindOf(status),
+                     absl::StrCat(path, ": ", status.message(),
+                                  is_restored ? "" : "; it may have grown"),
+                     NativeCodeOf(status));
   }
   std::move(undo).Cancel();
   return BufferIn(std::move(file), size, /*read_only=*/false);
@@ -108,10 +102,18 @@ absl::StatusOr<Buffer> MapBuffer(const Buffer& disk) {
                      MAP_SHARED, region.kind.device,
                      static_cast<off_t>(region.address - skew));
   if (start == MAP_FAILED) return ErrnoError("mmap");
-  const auto unmap = [disk, length](void* at) { munmap(at, length); };
-  return Buffer::Own({reinterpret_cast<uint64_t>(start) + skew, region.size},
-                     std::shared_ptr<void>(start, unmap),
+  const uint64_t address = reinterpret_cast<uint64_t>(start) + skew;
+  const auto unmap = [length](void* at) { munmap(at, length); };
+  return Buffer::Own({address, region.size},
+                     Mapping{disk, address, {start, unmap}},
                      {.read_only = read_only});
+}
+
+Region UnmappedRegionOf(const Buffer& buffer) {
+  const Mapping* mapping = buffer.As<Mapping>();
+  if (mapping == nullptr) return buffer.region();
+  return *mapping->disk.region().Slice(
+      buffer.region().address - mapping->address, buffer.size());
 }
 
 }  // namespace stowage

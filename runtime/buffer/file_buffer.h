@@ -13,8 +13,8 @@ namespace stowage {
 
 // The first `size` bytes of the file, which is made or lengthened if need be,
 // with its disk space set aside. What it holds stays, and it is never shortened
-// or deleted. On a full disk this fails with kOutOfMemory, and leaves no new
-// file or new length behind.
+// or deleted. On a full disk, or past a quota or `ulimit -f`, this fails with
+// kOutOfMemory, and leaves no new file or new length behind.
 absl::StatusOr<Buffer> OpenFileBuffer(const std::string& path, uint64_t size);
 
 // All of an existing file, read-only.
@@ -23,6 +23,9 @@ absl::StatusOr<Buffer> OpenFileBufferForReading(const std::string& path);
 // Any disk buffer's bytes as system memory, which keeps that buffer alive.
 // Writes go to the file.
 absl::StatusOr<Buffer> MapBuffer(const Buffer& disk);
+
+// Where a view from MapBuffer lies in its file. Any other buffer's own region.
+Region UnmappedRegionOf(const Buffer& buffer);
 
 }  // namespace stowage
 

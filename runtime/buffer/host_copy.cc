@@ -7,6 +7,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "stowage/runtime/buffer/file.h"
+#include "stowage/runtime/buffer/file_buffer.h"
 #include "stowage/runtime/pool/range.h"
 
 namespace stowage {
@@ -18,9 +19,9 @@ absl::Status Invalid(const std::string& message) {
   return MakeError(ErrorKind::kInvalidArgument, message);
 }
 
-// The addresses from the first row's start to the last one's end.
-absl::StatusOr<Range> ExtentOf(const Region& region, const Rows& rows,
-                               uint64_t pitch) {
+// The bytes from the first row's start to the last one's end.
+absl::StatusOr<uint64_t> ExtentOf(const Region& region, const Rows& rows,
+                                  uint64_t pitch) {
   if (rows.height > 1 && pitch < rows.width) {
     return Invalid(absl::StrCat("a pitch of ", pitch,
                                 " is less than the width of ", rows.width));
@@ -31,9 +32,8 @@ absl::StatusOr<Range> ExtentOf(const Region& region, const Rows& rows,
                      absl::StrCat(rows.height, " rows at a pitch of ", pitch,
                                   " pass 2^64 bytes"));
   }
-  STOWAGE_ASSIGN_OR_RETURN(const Region last,
-                           region.Slice(last_row, rows.width));
-  return Range{region.address, last.address + last.size};
+  STOWAGE_RETURN_IF_ERROR(region.Slice(last_row, rows.width).status());
+  return last_row + rows.width;
 }
 
 // Walks both ends' rows in address order.
@@ -49,6 +49,9 @@ bool RowsOverlap(Range to, Range from, const Rows& rows) {
 }
 
 bool ShareAddresses(StorageKind a, StorageKind b) {
+  if (a.type == Type::kDisk && b.type == Type::kDisk) {
+    return IsSameFile(a.device, b.device);
+  }
   return a == b || (a.cpu_reachable() && b.cpu_reachable());
 }
 
@@ -111,18 +114,23 @@ absl::StatusOr<Rows> CheckCopy(const Buffer& to, const Buffer& from,
   }
   const Rows shape = rows.value_or(Rows{.width = from.size()});
   if (shape.width == 0 || shape.height == 0) return Rows{.height = 0};
-  STOWAGE_ASSIGN_OR_RETURN(const Range written,
+  STOWAGE_ASSIGN_OR_RETURN(const uint64_t written,
                            ExtentOf(to.region(), shape, shape.to_pitch));
-  STOWAGE_ASSIGN_OR_RETURN(const Range read,
+  STOWAGE_ASSIGN_OR_RETURN(const uint64_t read,
                            ExtentOf(from.region(), shape, shape.from_pitch));
-  if (ShareAddresses(to.kind(), from.kind()) &&
-      RowsOverlap(written, read, shape)) {
+  const auto overlap = [&](const Region& target, const Region& source) {
+    return ShareAddresses(target.kind, source.kind) &&
+           RowsOverlap({target.address, target.address + written},
+                       {source.address, source.address + read}, shape);
+  };
+  if (overlap(to.region(), from.region()) ||
+      overlap(UnmappedRegionOf(to), UnmappedRegionOf(from))) {
     return Invalid(
         absl::StrCat("the copy's ends overlap: ", to.region().ToString(),
                      " and ", from.region().ToString()));
   }
   const uint64_t bytes = shape.width * shape.height;
-  if (written.size() != bytes || read.size() != bytes) return shape;
+  if (written != bytes || read != bytes) return shape;
   return Rows{bytes, 1, bytes, bytes};
 }
 

@@ -4,8 +4,10 @@
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <unistd.h>
 
 #include <array>
 #include <cerrno>
@@ -15,6 +17,8 @@
 #include <fstream>
 #include <iterator>
 #include <string>
+#include <system_error>
+#include <vector>
 
 #include "stowage/runtime/buffer/file_buffer.h"
 #include "stowage/runtime/buffer/host_copy.h"
@@ -46,6 +50,11 @@ void Refuse(uint32_t number, uint32_t flags, uint32_t error) {
   const sock_fprog program{code.size(), code.data()};
   ASSERT_EQ(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), 0);
   ASSERT_EQ(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program), 0);
+}
+
+void LimitFileSize(uint64_t bytes) {
+  const rlimit limit{bytes, bytes};
+  ASSERT_EQ(setrlimit(RLIMIT_FSIZE, &limit), 0);
 }
 
 uint64_t BytesOnDisk(const Buffer& buffer) {
@@ -119,17 +128,83 @@ TEST_F(DiskTest, SoDoesAFileSystemWithoutDirectIoOrFallocate) {
 TEST_F(DiskTest, AFullDiskIsAnErrorAtAllocationAndLeavesNoFile) {
   EXPECT_THAT(OpenFileBuffer(path_, uint64_t{1} << 62),
               FailsWith(kOutOfMemory, "room"));
-  ExpectPassesInForkedChild([&] {
-    Refuse(SYS_fallocate, 0, ENOSPC);
-    EXPECT_THAT(OpenFileBuffer(path_, kMiB), FailsWith(kOutOfMemory, "space"));
-    ASSERT_OK_AND_ASSIGN(const auto storage, DiskStorage::Create(folder_));
-    EXPECT_THAT(storage->Alloc(kMiB), FailsWith(kOutOfMemory));
-    EXPECT_TRUE(fs::is_empty(folder_));
+  // The disk, the user's quota, or the file system's largest file.
+  for (const int error : {ENOSPC, EDQUOT, EFBIG}) {
+    const std::string cause = std::generic_category().message(error);
+    ExpectPassesInForkedChild([&] {
+      Refuse(SYS_fallocate, 0, error);
+      EXPECT_THAT(OpenFileBuffer(path_, kMiB), FailsWith(kOutOfMemory, cause));
+      ASSERT_OK_AND_ASSIGN(const auto storage, DiskStorage::Create(folder_));
+      EXPECT_THAT(storage->Alloc(kMiB), FailsWith(kOutOfMemory, cause));
+      EXPECT_TRUE(fs::is_empty(folder_));
 
-    std::ofstream(path_) << "mine";
-    EXPECT_THAT(OpenFileBuffer(path_, kMiB), FailsWith(kOutOfMemory));
-    EXPECT_EQ(Contents(), "mine");
+      std::ofstream(path_) << "mine";
+      EXPECT_THAT(OpenFileBuffer(path_, kMiB), FailsWith(kOutOfMemory));
+      EXPECT_EQ(Contents(), "mine");
+    });
+    fs::remove(path_);
+  }
+}
+
+TEST_F(DiskTest, AFileSizeLimitIsAnErrorAndNotASignal) {
+  ExpectPassesInForkedChild([&] {
+    LimitFileSize(32 * kMiB);
+    const auto over_the_limit = FailsWith(kOutOfMemory, "ulimit -f");
+    EXPECT_THAT(OpenFileBuffer(path_, 32 * kMiB + 1), over_the_limit);
+    EXPECT_TRUE(fs::is_empty(folder_));
+    EXPECT_OK(FillOnHost(*OpenFileBuffer(path_, 32 * kMiB), 1));
+
+    ASSERT_OK_AND_ASSIGN(const auto storage, DiskStorage::Create(folder_));
+    ASSERT_OK_AND_ASSIGN(Buffer first, storage->AllocBuffer(20 * kMiB));
+    EXPECT_OK(FillOnHost(first, 1));
+    EXPECT_THAT(storage->AllocBuffer(24 * kMiB), over_the_limit);
+    first = {};
+    EXPECT_OK(storage->AllocBuffer(24 * kMiB));
   });
+}
+
+TEST_F(DiskTest, SystemMemoryStaysWithinAFileSizeLimit) {
+  ExpectPassesInForkedChild([&] {
+    LimitFileSize(65 * kMiB);
+    ASSERT_OK_AND_ASSIGN(const auto storage, SystemStorage::Create());
+    for (const uint64_t size : {uint64_t{1}, 20 * kMiB}) {
+      EXPECT_OK(FillOnHost(*storage->AllocBuffer(size), 1));
+    }
+    const auto over_the_limit = FailsWith(kOutOfMemory, "ulimit -f");
+    EXPECT_THAT(SystemStorage::CreateForSimulation(), over_the_limit);
+    LimitFileSize(kMiB);
+    EXPECT_THAT(SystemStorage::Create(), over_the_limit);
+  });
+}
+
+TEST_F(DiskTest, APipeIsRefusedWithoutWaitingForAWriter) {
+  ASSERT_EQ(mkfifo(path_.c_str(), 0600), 0);
+  ExpectPassesInForkedChild([&] {
+    alarm(10);
+    const auto refused = FailsWith(kInvalidArgument, "regular");
+    EXPECT_THAT(OpenFileBufferForReading(path_), refused);
+    EXPECT_THAT(OpenFileBuffer(path_, 1), refused);
+  });
+}
+
+TEST_F(DiskTest, EndsThatOverlapInAFileAreRefusedHoweverItWasOpened) {
+  ASSERT_OK_AND_ASSIGN(const Buffer file, OpenFileBuffer(path_, 9000));
+  ASSERT_OK_AND_ASSIGN(const Buffer other, OpenFileBuffer(folder_ / "b", 9000));
+  const auto copy = [](const Buffer& to, uint64_t start, const Buffer& from) {
+    return CopyOnHost(*to.Slice(start, 100), *from.Slice(5000, 100));
+  };
+  const std::vector<Buffer> views{file, *OpenFileBuffer(path_, 9000),
+                                  *MapBuffer(file), *MapBuffer(file)};
+  for (const Buffer& from : views) {
+    for (const Buffer& to : views) {
+      EXPECT_THAT(copy(to, 5099, from), FailsWith(kInvalidArgument, "overlap"));
+      EXPECT_OK(copy(to, 5100, from));
+    }
+    EXPECT_OK(copy(other, 5000, from));
+    const Buffer tail = *MapBuffer(*file.Slice(4900, 4000));
+    EXPECT_THAT(copy(tail, 1, from), FailsWith(kInvalidArgument, "overlap"));
+    EXPECT_OK(copy(tail, 0, from));
+  }
 }
 
 TEST_F(DiskTest, AUsersFileIsNeverShortenedOrDeleted) {
