@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <mutex>
 
+#include "absl/strings/str_cat.h"
 #include "stowage/cuda_backend/cuda_device.h"
 #include "stowage/cuda_backend/cuda_stream.h"
 #include "stowage/cuda_backend/drain.h"
@@ -35,7 +36,25 @@ bool IsPageable(const Driver& driver, const Region& region) {
          type == 0;
 }
 
+// Pooled memory is mapped only for its own GPU and for those that borrow it.
+absl::Status CheckIsOnGpuOf(const CudaStream& stream, const Buffer& buffer) {
+  const StorageKind kind = buffer.kind();
+  const int here = stream.context().device();
+  if (kind.type != Type::kDevice || kind.device == here) {
+    return absl::OkStatus();
+  }
+  return MakeError(
+      ErrorKind::kInvalidArgument,
+      absl::StrCat(buffer.region().ToString(), " needs a copier on device ",
+                   kind.device, ", and this one is on device ", here));
+}
+
 }  // namespace
+
+absl::Status CheckAwake(const Buffer& buffer) {
+  const Lease* lease = buffer.traits().lease;
+  return lease != nullptr ? lease->CheckAwake() : absl::OkStatus();
+}
 
 absl::Status WaitForStorageOf(const Buffer& buffer) {
   if (!HasStream(buffer)) return absl::OkStatus();
@@ -71,6 +90,10 @@ absl::Status Copier::Copy(const Buffer& to, const Buffer& from,
                           std::optional<Rows> rows) {
   STOWAGE_ASSIGN_OR_RETURN(const Rows shape, CheckCopy(to, from, rows));
   if (shape.height == 0) return absl::OkStatus();
+  if (to.kind().type != from.kind().type) {
+    STOWAGE_RETURN_IF_ERROR(CheckIsOnGpuOf(*stream_, to));
+    STOWAGE_RETURN_IF_ERROR(CheckIsOnGpuOf(*stream_, from));
+  }
   const bool queued =
       to.kind().type == Type::kDevice ||
       (from.kind().type == Type::kDevice && to.kind().type == Type::kPinned);
@@ -80,6 +103,7 @@ absl::Status Copier::Copy(const Buffer& to, const Buffer& from,
 absl::Status Copier::Fill(const Buffer& to, uint8_t value) {
   STOWAGE_RETURN_IF_ERROR(to.CheckWritable());
   if (to.size() == 0) return absl::OkStatus();
+  STOWAGE_RETURN_IF_ERROR(CheckIsOnGpuOf(*stream_, to));
   const bool on_device = to.kind().type == Type::kDevice;
   return Run({&to}, on_device, [&] {
     if (!on_device) {
@@ -113,8 +137,8 @@ absl::Status Copier::Run(Ends ends, bool queued,
   while (!kept_.empty() && kept_.front().first->Passed()) kept_.pop_front();
 
   for (const Buffer* end : ends) {
+    STOWAGE_RETURN_IF_ERROR(CheckAwake(*end));
     Lease* lease = end->traits().lease;
-    if (lease != nullptr) STOWAGE_RETURN_IF_ERROR(lease->CheckAwake());
     if (HasStream(*end) && !IsOnThisStream(*lease)) {
       if (end->kind().device != stream_->context().device()) {
         CudaDevice::AddUser(lease->pool(), stream_->context());
@@ -138,16 +162,19 @@ absl::Status Copier::Transfer(const Buffer& to, const Buffer& from,
     return CopyOnHost(to, from, rows);
   }
   const Type other = (up ? from : to).kind().type;
+  // The stream's work may write such a source, and the driver reads it late.
+  const bool is_pinned_unawares =
+      up && other == Type::kSystem &&
+      !IsPageable(stream_->context().driver(), from.region());
   if (other == Type::kDisk ||
       (other == Type::kSystem && rows.width * rows.height >= kSmallestStaged)) {
+    if (is_pinned_unawares) STOWAGE_RETURN_IF_ERROR(Synchronize());
     return staging_->Copy(to, from, rows);
   }
   STOWAGE_RETURN_IF_ERROR(
       QueueCopy(*stream_, to.region(), from.region(), rows));
-  const bool may_return =
-      other != Type::kSystem ||
-      (up && IsPageable(stream_->context().driver(), from.region()));
-  return may_return ? absl::OkStatus() : Synchronize();
+  const bool must_wait = up ? is_pinned_unawares : other == Type::kSystem;
+  return must_wait ? Synchronize() : absl::OkStatus();
 }
 
 bool Copier::IsOnThisStream(Lease& lease) const {
@@ -164,10 +191,9 @@ absl::Status Copier::Keep(Ends ends) {
   FencePtr fence;
   for (const Buffer* end : ends) {
     Lease* lease = end->As<UniqueBuffer>() ? end->traits().lease : nullptr;
-    const bool is_safe =
-        end->kind().type == Type::kDisk || end->As<std::nullptr_t>() ||
-        (lease != nullptr &&
-         (end->kind().type == Type::kSystem || IsOnThisStream(*lease)));
+    const bool is_safe = !end->kind().gpu_reachable() ||
+                         end->As<std::nullptr_t>() ||
+                         (lease != nullptr && IsOnThisStream(*lease));
     if (is_safe) continue;
     if (fence == nullptr) {
       STOWAGE_RETURN_IF_ERROR(clock_.Tick());

@@ -32,7 +32,8 @@ class Staging;
 //
 // Both ends stay alive until the copy is done, whatever the caller drops. A
 // copier serves one thread at a time, needs no current context, and fails with
-// kCapturing while its stream is being captured.
+// kCapturing while its stream is being captured. It refuses another GPU's
+// memory, except in a copy from device to device.
 class Copier {
  public:
   // `stream` must outlive the copier.
@@ -73,6 +74,9 @@ class Copier {
   std::deque<std::pair<FencePtr, Buffer>> kept_;
   bool busy_ = false;
 };
+
+// Fails with kAsleep if the buffer's SleepGroup is asleep. Thread-safe.
+absl::Status CheckAwake(const Buffer& buffer);
 
 // Blocks until the work so far on the stream of the buffer's storage, if it has
 // one, is done: for users that know no streams, such as a network card. Fails

@@ -5,6 +5,7 @@
 #include <mutex>
 #include <optional>
 #include <utility>
+#include <vector>
 
 #include "stowage/cuda_backend/lanes.h"
 #include "stowage/runtime/buffer/file.h"
@@ -80,6 +81,12 @@ Buffer PlaceFor(const Piece& piece, const Buffer& slot) {
           : 0;
   const uint64_t size = piece.width * piece.height;
   return *slot.Slice(std::min(skew, kSlotSize - size), size);
+}
+
+Buffer NewPageableSlot() {
+  std::vector<char> bytes(kSlotSize);
+  const Region region{reinterpret_cast<uint64_t>(bytes.data()), bytes.size()};
+  return Buffer::Own(region, std::move(bytes));
 }
 
 }  // namespace
@@ -202,12 +209,22 @@ absl::Status Staging::OpenLanes(size_t count) {
         pinned_, PinnedStorage::Create(stream_.context().device(),
                                        stream_.handle(), kDirectAlignment));
   }
-  while (lanes_.size() < count) {
-    Lane lane;
-    for (Slot& slot : lane) {
-      STOWAGE_ASSIGN_OR_RETURN(slot.memory, pinned_->AllocBuffer(kSlotSize));
+  if (lanes_.size() < count) lanes_.resize(count);
+  // A refusal has waited for the device, so one in a copy is enough.
+  bool is_full = false;
+  for (size_t lane = 0; lane < count; ++lane) {
+    for (Slot& slot : lanes_[lane]) {
+      if (!is_full && slot.memory.kind().type != Type::kPinned) {
+        absl::StatusOr<UniqueBuffer> memory = pinned_->AllocBuffer(kSlotSize);
+        const ErrorKind kind = KindOf(memory.status());
+        is_full =
+            kind == ErrorKind::kOutOfMemory || kind == ErrorKind::kNeverFits;
+        if (!is_full) {
+          STOWAGE_ASSIGN_OR_RETURN(slot.memory, std::move(memory));
+        }
+      }
+      if (slot.memory.size() == 0) slot.memory = NewPageableSlot();
     }
-    lanes_.push_back(std::move(lane));
   }
   return absl::OkStatus();
 }

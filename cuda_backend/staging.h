@@ -21,7 +21,8 @@ absl::Status QueueCopy(const CudaStream& stream, const Region& to,
 // Moves bytes between the device and pageable memory or disk, through pinned
 // slots. Each of several threads fills one slot while the GPU empties its other
 // one, or the reverse. The slots are made at first use, and must not be in use
-// at destruction. Serves one thread at a time.
+// at destruction. While the pinned pool is full they are pageable, which is
+// only slower. Serves one thread at a time.
 class Staging {
  public:
   explicit Staging(CudaStream& stream) : stream_(stream) {}

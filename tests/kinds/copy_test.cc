@@ -290,6 +290,83 @@ TEST_F(KindsTest, AnUploadHasReadMemoryThatSomebodyElsePinned) {
   EXPECT_EQ(HostWaitCount(), waits) << "pageable memory needs no wait";
 }
 
+TEST_F(KindsTest, AnUploadOfAnySizeSeesTheStreamsWritesToSuchMemory) {
+  for (const uint64_t size : {4 * kKiB, 9 * kMiB}) {
+    const Buffer pinned = NewWith(kPinned, HostBytes(size));
+    const HostBytes bytes = RandomBytes(size, 1);
+    const Buffer first = NewWith(kDevice, bytes);
+    const Buffer second = NewWith(kDevice, HostBytes(size));
+    Lag(*stream_, std::chrono::milliseconds(50));
+    ASSERT_OK(copier_->Copy(pinned, first));
+    ASSERT_OK(copier_->Copy(second,
+                            Buffer::Unowned({pinned.region().address, size})));
+    EXPECT_EQ(FirstDifference(Read(second), bytes), -1);
+  }
+}
+
+TEST_F(KindsTest, ACopierDoesNotKeepASourceThatItHasRead) {
+  ASSERT_OK_AND_ASSIGN(const BufferArena arena,
+                       BufferArena::Create(New(kSystem, 4096)));
+  ASSERT_OK(copier_->Copy(New(kDevice, 4096), *arena.Alloc(4096)));
+  EXPECT_EQ(arena.free_bytes(), 4096);
+}
+
+TEST_F(KindsTest, StagedCopiesWorkWhileThePinnedPoolIsFull) {
+  ASSERT_OK_AND_ASSIGN(const auto shared, PinnedStorage::Create());
+  MemoryPool& pool = shared->pool();
+  ASSERT_OK(pool.Trim());
+  for (const uint64_t slots : {0, 1, 2}) {
+    ASSERT_OK(pool.SetLimit(kMiB + slots * 2 * kMiB));
+    const HostBytes bytes = RandomBytes(9 * kMiB, slots);
+    const Buffer device = NewWith(kDevice, bytes);
+    const Buffer disk = New(kDisk, bytes.size());
+    EXPECT_OK(copier_->Copy(disk, device));
+    EXPECT_OK(copier_->Fill(device, 0));
+    EXPECT_OK(copier_->Copy(device, disk));
+    EXPECT_EQ(FirstDifference(Read(device), bytes), -1);
+    EXPECT_EQ(pool.statistics().live_bytes, slots * 2 * kMiB);
+  }
+  ASSERT_OK(pool.SetLimit(kNoLimit));
+}
+
+TEST_F(KindsTest, ACopyInFlightOutlivesTheStoragesOfItsEnds) {
+  const TestStream side;
+  const HostBytes bytes = RandomBytes(4096, 1);
+  const Buffer result = New(kDevice, 4096);
+  for (const TestStream* stream : {&std::as_const(*stream_), &side}) {
+    for (const bool in_arena : {false, true}) {
+      ASSERT_OK_AND_ASSIGN(auto copier, Copier::Create(0, stream->handle));
+      ASSERT_OK_AND_ASSIGN(auto ending,
+                           static_cast<PinnedStorage&>(storage(kPinned))
+                               .CreateSibling(stream_->handle));
+      Buffer source = *ending->AllocBuffer(8192);
+      if (in_arena) source = *BufferArena::Create(source)->Alloc(8192);
+      source = *source.Slice(3, 4096);
+      ASSERT_OK(CopyOnHost(source, ViewOf(bytes)));
+      Lag(*stream, std::chrono::milliseconds(20));
+      ASSERT_OK(copier->Copy(result, source));
+      ending = nullptr;
+      source = {};
+      ASSERT_OK(FillOnHost(New(kPinned, 8192), 0));
+      copier = nullptr;
+      EXPECT_EQ(Read(result), bytes);
+    }
+  }
+}
+
+TEST_F(KindsTest, ACopierOnAnotherGpuNamesTheRightOne) {
+  STOWAGE_REQUIRE_TWO_DEVICES();
+  ASSERT_OK_AND_ASSIGN(const auto far, Copier::Create(1));
+  const Buffer device = New(kDevice, 100);
+  const auto refused =
+      FailsWith(ErrorKind::kInvalidArgument, "a copier on device 0");
+  EXPECT_THAT(far->Fill(device, 1), refused);
+  for (const Type type : {kSystem, kPinned, kDisk}) {
+    EXPECT_THAT(far->Copy(device, New(type, 100)), refused);
+    EXPECT_THAT(far->Copy(New(type, 100), device), refused);
+  }
+}
+
 TEST_F(KindsTest, ACopyBetweenDevicesNeedsNoPeerAccess) {
   STOWAGE_REQUIRE_TWO_DEVICES();
   ASSERT_OK_AND_ASSIGN(const auto other,
