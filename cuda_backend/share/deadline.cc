@@ -22,7 +22,7 @@ absl::StatusOr<int> Deadline::NextWait(absl::string_view awaited) const {
   if (milliseconds == 0) {
     return MakeError(ErrorKind::kSystem,
                      absl::StrCat("timed out waiting for ", awaited),
-                     NativeCode{NativeCode::Domain::kErrno, ETIMEDOUT});
+                     kTimedOut);
   }
   return static_cast<int>(milliseconds);
 }

@@ -1,6 +1,7 @@
 #ifndef STOWAGE_CUDA_BACKEND_SHARE_DEADLINE_H_
 #define STOWAGE_CUDA_BACKEND_SHARE_DEADLINE_H_
 
+#include <cerrno>
 #include <chrono>
 #include <condition_variable>
 #include <cstdint>
@@ -9,6 +10,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
+#include "stowage/runtime/error.h"
 
 namespace stowage {
 
@@ -17,6 +19,7 @@ namespace stowage {
 // has changed nothing.
 using Timeout = std::chrono::milliseconds;
 inline constexpr Timeout kNoTimeout = Timeout::max();
+inline constexpr NativeCode kTimedOut{NativeCode::Domain::kErrno, ETIMEDOUT};
 
 // The end of a timeout that starts now.
 class Deadline {

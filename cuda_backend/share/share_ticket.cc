@@ -1,5 +1,7 @@
 #include "stowage/cuda_backend/share/share_ticket.h"
 
+#include <utility>
+
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "stowage/cuda_backend/context.h"
@@ -16,11 +18,13 @@ absl::Status CheckCallersSocket(int socket) {
 
 }  // namespace
 
-// NOLINTNEXTLINE(performance-unnecessary-value-param): sending uses it up.
-absl::Status SendTicket(int socket, ShareTicket ticket, Timeout timeout) {
+absl::Status SendTicket(int socket, ShareTicket&& ticket, Timeout timeout) {
+  ShareTicket taken = std::move(ticket);
   STOWAGE_RETURN_IF_ERROR(CheckCallersSocket(socket));
-  STOWAGE_RETURN_IF_ERROR(TicketHeader::Of(ticket).status());
-  return SendMessage(socket, ticket, Deadline(timeout));
+  STOWAGE_RETURN_IF_ERROR(TicketHeader::Of(taken).status());
+  absl::Status status = SendMessage(socket, taken, Deadline(timeout));
+  if (NativeCodeOf(status) == kTimedOut) ticket = std::move(taken);
+  return status;
 }
 
 absl::StatusOr<ShareTicket> ReceiveTicket(int socket, Timeout timeout) {

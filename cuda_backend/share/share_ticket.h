@@ -17,7 +17,9 @@ using ShareTicket = SocketMessage;
 // `socket` is a connected Unix socket, of type SOCK_STREAM or SOCK_SEQPACKET,
 // that stays the caller's and may carry other messages between tickets. If its
 // other end is closed these fail with kSystem and the errno value EPIPE.
-absl::Status SendTicket(int socket, ShareTicket ticket,
+//
+// Sending uses the ticket up, unless it times out.
+absl::Status SendTicket(int socket, ShareTicket&& ticket,
                         Timeout timeout = kNoTimeout);
 // Fails with kInvalidArgument if what comes is no ticket.
 absl::StatusOr<ShareTicket> ReceiveTicket(int socket,

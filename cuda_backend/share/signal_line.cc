@@ -16,6 +16,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "stowage/cuda_backend/share/unix_socket.h"
+#include "stowage/runtime/buffer/file.h"
 #include "stowage/runtime/error.h"
 
 namespace stowage {
@@ -69,10 +70,8 @@ class SignalLine::Bells {
 
 absl::StatusOr<std::shared_ptr<SignalLine>> SignalLine::Open(Descriptor& board,
                                                              Descriptor& bell) {
-  board = Descriptor(
-      memfd_create("stowage signals", MFD_CLOEXEC | MFD_ALLOW_SEALING));
-  if (board.get() < 0) return ErrnoError("memfd_create");
-  if (ftruncate(board.get(), sizeof(Board)) < 0) return ErrnoError("ftruncate");
+  STOWAGE_ASSIGN_OR_RETURN(board,
+                           NewMemoryFile("stowage signals", sizeof(Board)));
   if (fcntl(board.get(), F_ADD_SEALS,
             F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) < 0) {
     return ErrnoError("sealing a file");
@@ -160,6 +159,19 @@ void SignalLine::Ring() const {
   send(bell_.get(), "", 1, MSG_DONTWAIT | MSG_NOSIGNAL);
 }
 
+// Old rings must not hide the end behind them from a wait that only looks. The
+// bound is for another side that never stops ringing.
+bool SignalLine::ClearRings() const {
+  constexpr int kMostReads = 2;
+  std::array<char, 4096> rings{};
+  for (int reads = 0; reads < kMostReads; ++reads) {
+    const ssize_t count =
+        recv(bell_.get(), rings.data(), rings.size(), MSG_DONTWAIT);
+    if (count <= 0) return count < 0 && (errno == EAGAIN || errno == EINTR);
+  }
+  return true;
+}
+
 absl::Status SignalLine::Take(const Deadline& deadline) {
   std::unique_lock lock(mutex_);
   while (taking_) {
@@ -179,11 +191,7 @@ absl::Status SignalLine::TakeInTurn(const Deadline& deadline) {
       board_->sides[side_ == kFirst ? kSecond : kFirst];
   while (other.finished <= taken_) {
     // The board is read after the bell, so that no signal falls between them.
-    std::array<char, 512> rings{};
-    const ssize_t count =
-        recv(bell_.get(), rings.data(), rings.size(), MSG_DONTWAIT);
-    const bool gone =
-        count == 0 || (count < 0 && errno != EAGAIN && errno != EINTR);
+    const bool gone = !ClearRings();
     const int failure = other.failure;
     if (other.finished > taken_) break;
     if (failure != 0) {

@@ -59,6 +59,8 @@ class SignalLine {
   SignalLine(Side side, Board* board, Descriptor bell);
 
   void Ring() const;
+  // False if the other side is gone.
+  bool ClearRings() const;
   absl::Status TakeInTurn(const Deadline& deadline);
 
   const Side side_;

@@ -183,6 +183,38 @@ TEST_F(Tickets, ASocketThatCannotServeGivesAnErrorAndNoSignal) {
   EXPECT_THAT(send(stream.sender.get()), FailsWithErrno(EPIPE));
 }
 
+TEST_F(Tickets, ASendThatTimedOutCanBeTriedAgain) {
+  const Party party;
+  const SocketPair sockets(SOCK_SEQPACKET);
+  const int sender = sockets.sender.get();
+  const int receiver = sockets.receiver.get();
+  while (SendMessage(sender, {"x"}, Deadline(kNoWait)).ok()) {
+  }
+  Export offer = party.Offer(party.New(1));
+  const auto send = [&] {
+    return SendTicket(sender, std::move(offer.ticket), kNoWait);
+  };
+  EXPECT_THAT(send(), FailsWithErrno(ETIMEDOUT));
+  while (ReceiveMessage(receiver, 1, Deadline(kNoWait)).ok()) {
+  }
+  ASSERT_OK(send());
+  EXPECT_THAT(offer.ticket.descriptors, ::testing::IsEmpty());
+  ASSERT_OK_AND_ASSIGN(const ShareTicket ticket, ReceiveTicket(receiver));
+  party.Verify(ImportBuffer(*party.storage, ticket).value().buffer, 1);
+}
+
+TEST_F(Tickets, AWaitThatOnlyLooksSeesThatTheOtherSideIsGone) {
+  const Party party;
+  Export offer = party.Offer(party.New(1));
+  ASSERT_OK_AND_ASSIGN(auto imported,
+                       ImportBuffer(*party.storage, offer.ticket));
+  Synchronize(party.stream);
+  ASSERT_OK(imported.link.Signal(party.stream.handle));
+  imported.link = {};
+  ASSERT_OK(offer.link.Wait(kNoWait));
+  EXPECT_THAT(offer.link.Wait(kNoWait), FailsWithErrno(EPIPE));
+}
+
 TEST_F(Tickets, ASocketThatDoesNotBlockIsWaitedFor) {
   const Party party;
   const SocketPair sockets(SOCK_STREAM | SOCK_NONBLOCK);
