@@ -1,5 +1,6 @@
 #include "stowage/integrations/nixl/nixl_agent.h"
 
+#include <algorithm>
 #include <cstdlib>
 #include <optional>
 #include <thread>
@@ -7,6 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "stowage/cuda_backend/context.h"
 #include "stowage/cuda_backend/copier.h"
+#include "stowage/runtime/buffer/host_copy.h"
 #include "stowage/runtime/error.h"
 
 namespace stowage {
@@ -40,10 +42,15 @@ absl::StatusOr<Handle> TransferList(const NixlLibrary& nixl,
       nixl.create_xfer_dlist(static_cast<int>(descriptor.type), &list),
       "making a list"));
   Handle owned(list, nixl.destroy_xfer_dlist);
-  STOWAGE_RETURN_IF_ERROR(
-      NixlStatus(nixl.xfer_dlist_add_desc(list, descriptor.address,
-                                          descriptor.length, descriptor.device),
-                 "making a list"));
+  // NIXL gives each entry one read or write, which Linux ends short of 2 GiB.
+  constexpr uint64_t kLongestEntry = uint64_t{1} << 30;
+  for (uint64_t done = 0; done < descriptor.length; done += kLongestEntry) {
+    const uint64_t length = std::min(kLongestEntry, descriptor.length - done);
+    STOWAGE_RETURN_IF_ERROR(
+        NixlStatus(nixl.xfer_dlist_add_desc(list, descriptor.address + done,
+                                            length, descriptor.device),
+                   "making a list"));
+  }
   return owned;
 }
 
@@ -135,6 +142,7 @@ absl::Status NixlAgent::AddBackend(const char* plugin) {
 }
 
 absl::StatusOr<NixlDescriptor> NixlAgent::Register(const Buffer& buffer) {
+  STOWAGE_RETURN_IF_ERROR(CheckAwake(buffer));
   if (ordering_ == Ordering::kBehindStreams) {
     STOWAGE_RETURN_IF_ERROR(WaitForStorageOf(buffer));
   }
@@ -193,10 +201,18 @@ NixlAgent::Started NixlAgent::Write(const std::string& peer, const Region& to,
 
 // To NIXL a file is always the remote end.
 NixlAgent::Started NixlAgent::Copy(const Buffer& to, const Buffer& from) {
-  STOWAGE_RETURN_IF_ERROR(to.CheckWritable());
-  return to.kind().type == Kind::kDisk
-             ? Start(NixlLibrary::kWrite, {from, to}, name_, to.region())
-             : Start(NixlLibrary::kRead, {to, from}, name_, from.region());
+  STOWAGE_RETURN_IF_ERROR(CheckCopy(to, from, std::nullopt).status());
+  const bool writes = to.kind().type == Kind::kDisk;
+  if (!(writes ? from : to).kind().cpu_reachable() ||
+      (writes ? to : from).kind().type != Kind::kDisk) {
+    return MakeError(
+        ErrorKind::kInvalidArgument,
+        absl::StrCat("NIXL copies between a file and host memory: use a Copier",
+                     " from ", from.kind().ToString(), " to ",
+                     to.kind().ToString()));
+  }
+  return writes ? Start(NixlLibrary::kWrite, {from, to}, name_, to.region())
+                : Start(NixlLibrary::kRead, {to, from}, name_, from.region());
 }
 
 NixlAgent::Started NixlAgent::Start(int operation, std::vector<Buffer> ends,

@@ -93,7 +93,8 @@ class NixlAgent : public std::enable_shared_from_this<NixlAgent> {
   ~NixlAgent();
 
   // Registers the whole that `buffer` was cut from, as "nixl/<name>", unless it
-  // is already. After a failure the buffer is as it was.
+  // is already. After a failure the buffer is as it was. A SleepGroup's buffer
+  // wakes with other pages: deregister it before the group sleeps.
   absl::StatusOr<NixlDescriptor> Register(const Buffer& buffer);
 
   // What a peer needs to reach the buffers registered so far. Carry it over any

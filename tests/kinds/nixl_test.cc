@@ -1,5 +1,6 @@
 // Real NIXL, between two processes on the loopback interface.
 
+#include <sys/mman.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -13,7 +14,9 @@
 #include "stowage/cuda_backend/copier.h"
 #include "stowage/cuda_backend/cuda_storage.h"
 #include "stowage/cuda_backend/pinned_storage.h"
+#include "stowage/cuda_backend/sleep_group.h"
 #include "stowage/integrations/nixl/nixl_agent.h"
+#include "stowage/runtime/buffer/file.h"
 #include "stowage/runtime/buffer/file_buffer.h"
 #include "stowage/runtime/disk_storage.h"
 #include "stowage/runtime/system_storage.h"
@@ -196,6 +199,52 @@ TEST_F(NixlTest, ATransferStartsBehindItsBuffersStreamUnlessToldNotTo) {
                                          NixlAgent::Ordering::kByCaller));
   const Gate gate(stream);
   EXPECT_OK(Finish(eager->Copy(file, memory)));
+}
+
+TEST_F(NixlTest, AFileTooLongForOneSystemCallIsReadWhole) {
+  if (OnRealGpu()) GTEST_SKIP() << "UCX would pin the whole buffer";
+  constexpr uint64_t kLong = 2 * kGiB + kMiB;
+  ASSERT_OK_AND_ASSIGN(const Descriptor sparse, NewMemoryFile("file", kLong));
+  ASSERT_EQ(pwrite(sparse.get(), "!", 1, kLong - 1), 1);
+  // The same few pages over and over, so that this takes little memory.
+  ASSERT_OK_AND_ASSIGN(const Descriptor pages, NewMemoryFile("ring", 2 * kMiB));
+  auto* start = static_cast<char*>(
+      mmap(nullptr, kLong, PROT_READ | PROT_WRITE,
+           MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0));
+  ASSERT_NE(start, MAP_FAILED);
+  const absl::Cleanup unmap = [&] { munmap(start, kLong); };
+  for (char* at = start; at < start + 2 * kGiB; at += 2 * kMiB) {
+    ASSERT_EQ(mmap(at, 2 * kMiB, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED,
+                   pages.get(), 0),
+              at);
+  }
+  EXPECT_OK(Finish(agent_->Copy(
+      Buffer::Unowned({reinterpret_cast<uint64_t>(start), kLong}),
+      Buffer::Unowned({0, kLong, StorageKind::Disk(sparse.get())}))));
+  EXPECT_EQ(start[kLong - 1], '!');
+}
+
+TEST_F(NixlTest, ACopyThatNixlCannotMakeIsRefusedByName) {
+  ASSERT_OK_AND_ASSIGN(const auto disk,
+                       DiskStorage::Create(::testing::TempDir()));
+  ASSERT_OK_AND_ASSIGN(const auto gpu, CudaStorage::Create());
+  const Buffer file = *disk->AllocBuffer(100);
+  const auto refused = FailsWith(kInvalidArgument, "use a Copier");
+  EXPECT_THAT(agent_->Copy(file, *disk->AllocBuffer(100)), refused);
+  EXPECT_THAT(agent_->Copy(*gpu->AllocBuffer(100), file), refused);
+  EXPECT_THAT(agent_->Copy(ViewOf(HostBytes(100)), ViewOf(HostBytes(100))),
+              refused);
+}
+
+TEST_F(NixlTest, ASleepingBufferIsRefused) {
+  ASSERT_OK_AND_ASSIGN(const auto gpu, CudaStorage::Create());
+  ASSERT_OK_AND_ASSIGN(const auto group,
+                       SleepGroup::Create(gpu->device(), "cache"));
+  ASSERT_OK_AND_ASSIGN(const Buffer buffer,
+                       gpu->AllocBuffer(100, {.group = group.get()}));
+  ASSERT_OK(group->Sleep(nullptr));
+  EXPECT_THAT(agent_->Register(buffer), FailsWith(kAsleep));
+  EXPECT_THAT(agent_->Write("peer", {256, 100}, buffer), FailsWith(kAsleep));
 }
 
 TEST_F(NixlTest, AForkedChildCanDropTheAgent) {
