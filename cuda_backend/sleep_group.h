@@ -55,6 +55,7 @@ class SleepGroup final : public GroupPlace {
   using Allocate = absl::FunctionRef<absl::StatusOr<Buffer>(uint64_t size)>;
   absl::Status SleepInto(Allocate allocate);
 
+  // For a launch or a copy that may coincide with another thread's Sleep.
   // Sleep waits until the result is gone, which must be before the group is.
   // Does not block: fails with kAsleep if a Sleep has begun.
   absl::StatusOr<std::shared_ptr<void>> KeepAwake();

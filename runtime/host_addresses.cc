@@ -3,7 +3,11 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 
+#include <string>
+
+#include "absl/strings/str_cat.h"
 #include "stowage/runtime/error.h"
+#include "stowage/runtime/statistics.h"
 
 namespace stowage {
 namespace {
@@ -13,8 +17,10 @@ constexpr int kReservation = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
 }  // namespace
 
 absl::StatusOr<Range> HostAddresses::ReserveAddresses(uint64_t size) {
+  const std::string reserving =
+      absl::StrCat("reserving ", FormatBytes(size), " of addresses");
   void* start = mmap(nullptr, size + kGranule, PROT_NONE, kReservation, -1, 0);
-  STOWAGE_RETURN_IF_ERROR(Check(start != MAP_FAILED, "mmap"));
+  STOWAGE_RETURN_IF_ERROR(Check(start != MAP_FAILED, reserving.c_str()));
   const auto first = reinterpret_cast<uint64_t>(start);
   const Range range{RoundUp(first, kGranule), RoundUp(first, kGranule) + size};
   if (first < range.begin) munmap(start, range.begin - first);

@@ -11,14 +11,11 @@
 
 namespace stowage {
 
-Timeout Deadline::left() const {
-  const auto spent = std::chrono::floor<Timeout>(Clock::now() - start_);
-  return std::max(timeout_, spent) - spent;
-}
-
 absl::StatusOr<int> Deadline::NextWait(absl::string_view awaited) const {
+  const auto spent = std::chrono::floor<Timeout>(Clock::now() - start_);
+  const Timeout left = std::max(timeout_, spent) - spent;
   const int64_t milliseconds =
-      std::min<int64_t>(left().count(), std::numeric_limits<int>::max());
+      std::min<int64_t>(left.count(), std::numeric_limits<int>::max());
   if (milliseconds == 0) {
     return MakeError(ErrorKind::kSystem,
                      absl::StrCat("timed out waiting for ", awaited),

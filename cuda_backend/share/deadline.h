@@ -26,8 +26,6 @@ class Deadline {
  public:
   explicit Deadline(Timeout timeout) : timeout_(timeout) {}
 
-  Timeout left() const;
-
   // Returns when `descriptor` may have one of poll's `events`. Fails, naming
   // what was `awaited`, if the time was up already.
   absl::Status Await(int descriptor, int16_t events,

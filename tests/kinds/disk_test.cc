@@ -23,6 +23,7 @@
 #include "stowage/runtime/buffer/file_buffer.h"
 #include "stowage/runtime/buffer/host_copy.h"
 #include "stowage/runtime/disk_storage.h"
+#include "stowage/runtime/host_pages.h"
 #include "stowage/runtime/system_storage.h"
 #include "stowage/tests/kinds/host_bytes.h"
 #include "stowage/tests/support/byte_units.h"
@@ -175,6 +176,12 @@ TEST_F(DiskTest, SystemMemoryStaysWithinAFileSizeLimit) {
     LimitFileSize(kMiB);
     EXPECT_THAT(SystemStorage::Create(), over_the_limit);
   });
+}
+
+TEST_F(DiskTest, RunningOutOfAddressesIsNotBlamedOnMemory) {
+  ASSERT_OK_AND_ASSIGN(const auto pages, NewHostPages(kGranule));
+  EXPECT_THAT(pages->ReserveAddresses(uint64_t{1} << 62),
+              FailsWith(kOutOfMemory, "of addresses"));
 }
 
 TEST_F(DiskTest, APipeIsRefusedWithoutWaitingForAWriter) {

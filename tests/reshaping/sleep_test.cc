@@ -204,6 +204,26 @@ TEST_P(StorageScenario, ACopyOfASleepingBufferIsAnError) {
   EXPECT_THAT(copier->Fill(asleep, 1), FailsWith(kAsleep));
 }
 
+TEST_P(StorageScenario, ACopyInFlightIsKeptInAStorageThatThenEnds) {
+  STOWAGE_REQUIRE_VIRTUAL_MEMORY();
+  ASSERT_OK_AND_ASSIGN(const auto group, SleepGroup::Create(device_, "busy"));
+  ASSERT_OK_AND_ASSIGN(const Buffer weights,
+                       storage().AllocBuffer(kMiB, {.group = group.get()}));
+  ASSERT_OK_AND_ASSIGN(const Buffer source, storage().AllocBuffer(kMiB));
+  FillPattern(stream(), source.region().address, kMiB, 1);
+  {
+    const TestStream side;
+    ASSERT_OK_AND_ASSIGN(const auto copier, Copier::Create(0, side.handle));
+    ASSERT_OK_AND_ASSIGN(const auto pinned,
+                         PinnedStorage::CreateOnNewPool(0, side.handle));
+    Lag(side, kLongLag);
+    ASSERT_OK(copier->Copy(weights, source));
+    ASSERT_OK(group->Sleep(pinned.get()));
+  }
+  ASSERT_OK(group->Wake());
+  EXPECT_EQ(CountWrongBytes(stream(), weights.region().address, kMiB, 1), 0);
+}
+
 TEST_P(StorageScenario, AGroupStaysAwakeIfItsContentsCannotBeKept) {
   STOWAGE_REQUIRE_VIRTUAL_MEMORY();
   const Model model(device_, storage());
