@@ -91,6 +91,22 @@ bool PagePool::IsForSmallBlocks(Range range) const {
   return range.begin >= pages_.home().begin + pages_.home().size() / 2;
 }
 
+uint64_t PagePool::HeldForSmallBlocks() const {
+  if (!source_->joins_pages()) return pages_.held();
+  const Range upper{pages_.home().end - pages_.home().size() / 2,
+                    pages_.home().end};
+  uint64_t held = upper.size();
+  for (const auto& [begin, end] : pages_.gaps()) {
+    if (upper.Overlaps({begin, end}))
+      held -= upper.Overlap({begin, end}).size();
+  }
+  return held;
+}
+
+void PagePool::Settle(Range range) {
+  (IsForSmallBlocks(range) ? settled_small_ : settled_large_).Add(range);
+}
+
 Range PagePool::SiteForRun(uint64_t size) const {
   Range best;
   for (const auto& [begin, end] : pages_.gaps()) {
@@ -161,7 +177,8 @@ absl::StatusOr<bool> PagePool::Reserve(uint64_t bytes) {
 
 void PagePool::SurveySettled(uint64_t min_size, uint64_t alignment) {
   free_.Clear();
-  free_.Include(settled_, min_size);
+  free_.Include(settled_large_, min_size);
+  free_.Include(settled_small_, min_size);
   free_.Seal(alignment);
 }
 

@@ -43,7 +43,7 @@ class PagePool final : public Pool {
   PagePool(std::unique_ptr<PageSource> source, Range home);
 
   Provided Provide(const Request& request) override;
-  void Settle(Range range) override { settled_.Add(range); }
+  void Settle(Range range) override;
   absl::StatusOr<bool> Reserve(uint64_t bytes) override;
   absl::Status ReleaseSettled() override { return ReleaseSettled(kNoLimit); }
   absl::Status Pack(Arena& arena, Copy copy,
@@ -94,6 +94,8 @@ class PagePool final : public Pool {
   Range SiteForRun(uint64_t size) const;
   Range SiteForSmallHeap(uint64_t size) const;
   bool IsForSmallBlocks(Range range) const;
+  // All pages count if they are islands, which have no such places.
+  uint64_t HeldForSmallBlocks() const;
   bool WithinBudget(uint64_t growth) const;
   // Fills `site` with pages, for the caller to put in a heap. False if there is
   // no room.
@@ -110,7 +112,9 @@ class PagePool final : public Pool {
   PageTable pages_;
   AliasTable aliases_;
   std::vector<std::unique_ptr<Annex>> annexes_;
-  Heap settled_;
+  // In the pages for large blocks, and in those for small ones.
+  Heap settled_large_;
+  Heap settled_small_;
   // What the request at hand may use.
   FreeMap free_;
   uint64_t peak_held_ = 0;

@@ -55,7 +55,7 @@ absl::Status PagePool::GrowApart(
 absl::Status PagePool::MakeWayFor(uint64_t size) {
   const uint64_t wanted = std::max(DemandWith(size), preallocated());
   if (Budgeted() + size <= AnnexBudget(wanted)) return absl::OkStatus();
-  Harvest(nullptr, nullptr, Effort::kCalm);
+  Harvest(nullptr, nullptr, Effort::kCalm, kGranule, [] { return true; });
   return ReleaseSettled(Budgeted() + size - Budget(wanted));
 }
 

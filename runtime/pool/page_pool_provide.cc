@@ -34,8 +34,18 @@ Pool::Provided PagePool::Provide(const Request& request) {
     }
   }
   if (Provided cheap = ProvideCheaply(request); Done(cheap)) return cheap;
-  if (Harvest(&request.arena, request.donor, request.effort)) {
-    if (auto placed = PlaceInFreeMemory(request)) return placed;
+  std::optional<Allocation> placed;
+  const auto place = [&] {
+    placed = PlaceInFreeMemory(request);
+    return placed.has_value();
+  };
+  const uint64_t first_size =
+      request.arena.IsSmall(request.size)
+          ? kGranule
+          : std::min(PageSize(demand()), LargestPageUnder(ceiling()));
+  if (Harvest(&request.arena, request.donor, request.effort, first_size,
+              place)) {
+    return placed;
   }
   if (Provided mapped = ProvideByMapping(request); Done(mapped)) return mapped;
   if (request.effort == Effort::kCalm) return std::nullopt;
@@ -70,21 +80,20 @@ Pool::Provided PagePool::ProvideSmallCheaply(const Request& request) {
   Heap& heap = arena.small().heap();
   const uint64_t padded = arena.PaddedSize(request.size);
   const uint64_t step = SmallHeapStep(heap.size());
-  if (const BlockId id = settled_.Find(padded); id != kNoBlock) {
-    const Range spare = settled_.range(id).AlignedTo(arena.alignment());
-    if (spare.size() >= padded &&
-        (IsForSmallBlocks(spare) || spare.size() < kGranule)) {
+  if (const BlockId id = settled_small_.Find(padded); id != kNoBlock) {
+    const Range spare = settled_small_.range(id).AlignedTo(arena.alignment());
+    if (spare.size() >= padded) {
       // Doubling, so that a heap that was harvested is soon whole again.
       const Range taken =
           spare.Front(std::max(step, RoundDown(heap.size(), kGranule)));
-      heap.Add(settled_.Remove(settled_.Carve(id, taken)));
+      heap.Add(settled_small_.Remove(settled_small_.Carve(id, taken)));
       return TryArena(arena, request.size);
     }
   }
-  // A heap that is a trifle of the pool may take it a little past its budget.
+  // Heaps that are a trifle of the pool may take it a little past its budget.
   const uint64_t allowance = small_heap_allowance();
   if (WithinBudget(step) ||
-      (heap.size() < allowance && Budgeted() < Budget(demand()) + allowance)) {
+      (heap.size() < allowance && HeldForSmallBlocks() < 3 * allowance)) {
     Provided grown = GrowAndPlace(request, SiteForSmallHeap(step));
     if (Done(grown)) return grown;
   }
@@ -174,9 +183,10 @@ bool PagePool::ShouldTakeAll(const Request& request) const {
 }
 
 void PagePool::TakeAllSettled(Arena& arena) {
-  SurveySettled(kMinAlignment, arena.alignment());
+  free_.Clear();
+  free_.Include(settled_large_, kMinAlignment);
+  free_.Seal(arena.alignment());
   for (const Range run : free_.runs()) {
-    if (IsForSmallBlocks(run)) continue;
     free_.Take(run);
     arena.large().Add(run);
   }
@@ -186,7 +196,8 @@ void PagePool::SurveyFreeMemory(const Request& request) {
   const bool calm = request.effort == Effort::kCalm;
   const uint64_t min_size = calm ? kSmallLimit : kMinAlignment;
   free_.Clear();
-  free_.Include(settled_, min_size);
+  free_.Include(settled_large_, min_size);
+  free_.Include(settled_small_, min_size);
   for (Arena* arena : {&request.arena, request.donor}) {
     if (arena == nullptr) continue;
     free_.Include(arena->large(), min_size);

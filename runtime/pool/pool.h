@@ -199,9 +199,12 @@ class Pool : public MemoryPool, public std::enable_shared_from_this<Pool> {
   // The runs of held memory in order, if the subclass knows where they are.
   virtual std::vector<Range> HeldRanges() { return {}; }
 
-  // Moves all other arenas' free memory to limbo, and settles what has passed.
-  // Returns whether anything was settled.
-  bool Harvest(const Arena* caller, const Arena* donor, Effort effort);
+  // Moves other arenas' free memory to limbo, and settles what has passed.
+  // Returns whether that made `is_enough` true. A calm harvest starts with the
+  // blocks of `first_size` or more: the holes among a stream's own buffers are
+  // many to move, and another stream's buffers in them would pin its pages.
+  bool Harvest(const Arena* caller, const Arena* donor, Effort effort,
+               uint64_t first_size, absl::FunctionRef<bool()> is_enough);
   // Memory of the request's donor has gone to the request's arena.
   void NoteDonation(const Request& request);
   // A small heap that spares less is left alone unless the pool is pressed.
@@ -246,6 +249,14 @@ class Pool : public MemoryPool, public std::enable_shared_from_this<Pool> {
     std::optional<uint64_t> emptied_at;
   };
 
+  // An arena that one harvest takes from.
+  struct Supplier {
+    Arena* arena;
+    bool may_tick;
+    // Whether its clock has heard of the harvest.
+    bool told = false;
+  };
+
   // In pool.cc.
   absl::StatusOr<Allocation> ClimbAndRetry(Arena& arena, uint64_t size,
                                            Arena* donor);
@@ -258,6 +269,7 @@ class Pool : public MemoryPool, public std::enable_shared_from_this<Pool> {
   // In pool_reclaim.cc.
   static bool MayTick(Arena& arena, const Arena* caller, Effort effort);
   bool IsBusy(Member& member) const;
+  bool TakeFrom(Supplier& supplier, uint64_t min_size, bool calm);
   uint64_t least_tail() const;
   void LimitTail(Arena& arena);
   void RetireAllCooling();

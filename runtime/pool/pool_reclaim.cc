@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "absl/container/inlined_vector.h"
 #include "stowage/runtime/error.h"
 #include "stowage/runtime/pool/pool.h"
 
@@ -199,38 +200,52 @@ void Pool::EmptyClosedArenas() {
   });
 }
 
-bool Pool::Harvest(const Arena* caller, const Arena* donor, Effort effort) {
+bool Pool::Harvest(const Arena* caller, const Arena* donor, Effort effort,
+                   uint64_t first_size, absl::FunctionRef<bool()> is_enough) {
   const bool calm = effort == Effort::kCalm;
-  const uint64_t min_size = calm ? kGranule : kMinAlignment;
-  bool settled = false;
+  absl::InlinedVector<Supplier, 8> suppliers;
   for (Member& member : members_) {
     Arena& arena = *member.arena;
-    StreamClock& clock = arena.clock();
-    if (&arena == caller || &arena == donor || member.closed ||
-        clock.reach() == Reach::kNever) {
-      continue;
+    if (&arena != caller && &arena != donor && !member.closed &&
+        arena.clock().reach() != Reach::kNever && arena.spare_bytes() > 0 &&
+        !(calm && IsBusy(member))) {
+      suppliers.push_back({&arena, MayTick(arena, caller, effort)});
     }
-    if (arena.spare_bytes() == 0 || (calm && IsBusy(member))) continue;
+  }
+  const auto take = [&](uint64_t min_size) {
+    bool settled = false;
+    for (Supplier& supplier : suppliers) {
+      settled |= TakeFrom(supplier, min_size, calm);
+    }
+    return (SettlePassed() || settled) && is_enough();
+  };
+  if (!calm) return take(kMinAlignment);
+  return (first_size > kGranule && take(first_size)) || take(kGranule);
+}
 
-    const std::unique_lock lock = arena.lock().LockAsWell();
-    const bool small_too =
-        !calm || arena.SmallHeapSpares(small_heap_allowance());
-    bool worthwhile = small_too;
+// Returns whether the memory went past limbo.
+bool Pool::TakeFrom(Supplier& supplier, uint64_t min_size, bool calm) {
+  Arena& arena = *supplier.arena;
+  StreamClock& clock = arena.clock();
+  const std::unique_lock lock = arena.lock().LockAsWell();
+  const bool small_too = !calm || arena.SmallHeapSpares(small_heap_allowance());
+  bool worthwhile = small_too || arena.large().Find(min_size) != kNoBlock;
+  if (!worthwhile) {
     arena.large().ForEachJoinable(min_size,
                                   [&](BlockId, Range) { worthwhile = true; });
-    if (!worthwhile) continue;
-    if (arena.cools()) {
-      SendToLimbo(nullptr, arena.RemoveFenced(min_size, small_too));
-      settled = true;
-      continue;
-    }
-    clock.NoteWanted(arena.usage().padded(), least_tail());
-    const bool ticked = MayTick(arena, caller, effort) && clock.Tick().ok();
-    if (!ticked && !clock.logs_frees()) continue;
-    settled |= clock.last_fence() == nullptr;
-    SendToLimbo(clock.last_fence(), arena.RemoveFenced(min_size, small_too));
   }
-  return SettlePassed() || settled;
+  if (!worthwhile) return false;
+  FencePtr fence;
+  if (!arena.cools()) {
+    if (!std::exchange(supplier.told, true)) {
+      clock.NoteWanted(arena.usage().padded(), least_tail());
+    }
+    const bool ticked = supplier.may_tick && clock.Tick().ok();
+    if (!ticked && !clock.logs_frees()) return false;
+    fence = clock.last_fence();
+  }
+  SendToLimbo(fence, arena.RemoveFenced(min_size, small_too));
+  return fence == nullptr;
 }
 
 void Pool::NoteDonation(const Request& request) {
