@@ -260,7 +260,7 @@ absl::Status CudaDevice::SetGraphGroup(CUstream stream,
     return MakeError(ErrorKind::kInvalidArgument,
                      "the legacy default stream cannot be captured");
   }
-  captures_->SetGroup(stream, std::move(group));
+  captures_->SetGroup(context_.driver(), stream, std::move(group));
   return absl::OkStatus();
 }
 

@@ -87,7 +87,8 @@ class CudaDevice : public std::enable_shared_from_this<CudaDevice> {
   // Graphs in one group use the same memory for what they allocate. So no two
   // may run at once, and running one may overwrite what a later capture made.
   static std::shared_ptr<GraphGroup> NewGraphGroup();
-  // Captures on `stream` join `group` until this is called with null.
+  // Captures on `stream` join `group` until this is called with null, which
+  // comes before the stream is destroyed.
   absl::Status SetGraphGroup(CUstream stream,
                              std::shared_ptr<GraphGroup> group);
 

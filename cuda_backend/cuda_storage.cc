@@ -33,6 +33,7 @@ absl::StatusOr<std::unique_ptr<CudaStorage>> CudaStorage::Create(
   }
   const Context& context = device->context();
   STOWAGE_RETURN_IF_ERROR(CheckStreamIsIn(context, stream));
+  device->captures_->ForgetEarlierStream(context.driver(), stream);
   auto wrapped = std::make_shared<CudaStream>(context, stream);
   STOWAGE_ASSIGN_OR_RETURN(
       auto ledger,

@@ -32,6 +32,15 @@ absl::StatusOr<std::shared_ptr<SharedBuffer>> Share(Ledger& owner,
   return std::static_pointer_cast<SharedBuffer>(std::move(lease));
 }
 
+// Null unless the arena's storage is gone, and fenced its stream as it went.
+FencePtr PartingFenceOf(Arena& arena) {
+  const std::lock_guard lock(arena.lock());
+  const StreamClock& clock = arena.clock();
+  return clock.stream() == nullptr && HasDriverEvent(clock.last_fence())
+             ? clock.last_fence()
+             : nullptr;
+}
+
 }  // namespace
 
 absl::Status CudaStorage::CheckThread() const {
@@ -44,6 +53,8 @@ absl::Status CudaStorage::CheckThread() const {
 absl::StatusOr<std::shared_ptr<GraphMemory>> CudaStorage::ObserveCapture() {
   STOWAGE_ASSIGN_OR_RETURN(auto graph, device_->captures_->Observe(*stream_));
   careful_ = graph != nullptr || handle_ == CU_STREAM_PER_THREAD;
+  // Past graphs must not pile up in a job whose allocations never miss.
+  if (graph != nullptr) SweepGraveyard();
   return graph;
 }
 
@@ -55,7 +66,7 @@ absl::StatusOr<StorageHandle> CudaStorage::AllocWithCare(uint64_t size) {
     STOWAGE_ASSIGN_OR_RETURN(
         auto buffer,
         graph->Allocate(size, arena, arena.get(),
-                        device_->captures_->GroupOf(handle_).get()));
+                        device_->captures_->GroupOf(driver_, handle_).get()));
     return ledger_->IssueLeased(buffer);
   }
   StorageId id;
@@ -89,7 +100,10 @@ absl::StatusOr<UniqueBuffer> CudaStorage::Own(const StorageHandle& handle) {
 }
 
 absl::Status CudaStorage::KeepInPlace(StorageId id) {
-  return Share(*ledger_, {id}, Purpose::kHoldLive).status();
+  STOWAGE_ASSIGN_OR_RETURN(const auto buffer,
+                           Share(*ledger_, {id}, Purpose::kHoldLive));
+  buffer->ExpectReplays();
+  return absl::OkStatus();
 }
 
 // This storage's own ledger for any id that it cannot reach, to name the error.
@@ -111,6 +125,11 @@ absl::Status CudaStorage::BeginUse(const std::shared_ptr<SharedBuffer>& buffer,
   const uint64_t capture = graph != nullptr ? graph->capture() : 0;
   for (const SharedBuffer::Use& use : buffer->UsesAheadOf(*self, capture)) {
     STOWAGE_RETURN_IF_ERROR(OrderBehind(use, *stream_, graph));
+    // A borrow that ended in a capture has no fence until its storage is gone.
+    if (use.fence != nullptr || use.user == buffer->owner()) continue;
+    if (FencePtr last = PartingFenceOf(*use.user)) {
+      buffer->EndUse(*use.user, std::move(last));
+    }
   }
   buffer->BeginUse(self, capture);
   if (graph != nullptr && !graph->IsTemporary(*buffer, *self)) {

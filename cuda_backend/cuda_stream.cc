@@ -49,6 +49,14 @@ absl::Status CheckStreamIsIn(const Context& context, CUstream stream) {
                                 ", not on device ", context.device()));
 }
 
+absl::StatusOr<uint64_t> IdOf(const Driver& driver, CUstream stream) {
+  if (stream == CU_STREAM_PER_THREAD) return CurrentThread().serial.load();
+  unsigned long long id = 0;  // NOLINT(google-runtime-int): the driver's type.
+  STOWAGE_RETURN_IF_ERROR(
+      CudaStatus(driver, driver.StreamGetId(stream, &id), "cuStreamGetId"));
+  return id;
+}
+
 absl::StatusOr<Capture> CaptureOn(const Context& context, CUstream stream) {
   const ScopedContext current(context);
   STOWAGE_RETURN_IF_ERROR(current.status());

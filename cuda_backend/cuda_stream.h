@@ -39,6 +39,17 @@ absl::StatusOr<const Context*> ContextOfStream(const Context& likely,
 // Fails unless `stream` is a default stream or was made in `context`.
 absl::Status CheckStreamIsIn(const Context& context, CUstream stream);
 
+// The same for `stream` on every thread where it means the same stream. Both
+// handles and these keys pass on to later streams.
+inline const void* KeyOf(CUstream stream) {
+  if (stream == CU_STREAM_PER_THREAD) return &CurrentThread();
+  return stream == CU_STREAM_LEGACY ? nullptr : stream;
+}
+
+// Tells apart the streams that have one key in turn. `stream` is not the legacy
+// stream, and not an explicit one that is being captured.
+absl::StatusOr<uint64_t> IdOf(const Driver& driver, CUstream stream);
+
 // For a storage's stream, which outlives it.
 inline Reach ReachOf(CUstream stream) {
   return IsDefaultStream(stream) ? Reach::kLastResort : Reach::kAlways;

@@ -43,9 +43,20 @@ GraphHeap::~GraphHeap() {
   device_->pool_->CloseArena(*lister_);
 }
 
-GraphHeap::StreamKey GraphHeap::KeyOf(CUstream handle) {
-  return {handle,
-          handle == CU_STREAM_PER_THREAD ? CurrentThread().serial.load() : 0};
+absl::StatusOr<GraphHeap::StreamKey> GraphHeap::Visit(CUstream handle) {
+  const StreamKey key{handle, KeyOf(handle)};
+  if (handle != CU_STREAM_PER_THREAD) return key;
+  const uint64_t serial = CurrentThread().serial;
+  uint64_t& last = threads_.try_emplace(key, serial).first->second;
+  if (last == serial) return key;
+  STOWAGE_RETURN_IF_ERROR(DrainContext(device_->context()));
+  last = serial;
+  if (const auto clock = clocks_.find(key); clock != clocks_.end()) {
+    clock->second.TickWith(PassedEvent());
+    clock->second.Restart(
+        std::make_shared<CudaStream>(device_->context(), handle));
+  }
+  return key;
 }
 
 absl::Status GraphHeap::CheckOpen() const {
@@ -62,10 +73,10 @@ absl::Status GraphHeap::NotLive(CUdeviceptr pointer) const {
 absl::StatusOr<CUdeviceptr> GraphHeap::Malloc(uint64_t size, CUstream handle) {
   if (InForkedChild()) return ForkedChildError();
   if (size == 0) return 0;
-  const StreamKey stream = KeyOf(handle);
   const uint64_t padded = Padded(size);
   std::unique_lock lock(mutex_);
   STOWAGE_RETURN_IF_ERROR(CheckOpen());
+  STOWAGE_ASSIGN_OR_RETURN(const StreamKey stream, Visit(handle));
   if (group_ != nullptr) {
     STOWAGE_ASSIGN_OR_RETURN(const Annex* annex,
                              device_->AnnexFor(size, {.group = group_.get()}));
@@ -146,8 +157,8 @@ absl::Status GraphHeap::Free(CUdeviceptr pointer) {
 
 absl::Status GraphHeap::RecordStream(CUdeviceptr pointer, CUstream handle) {
   if (pointer == 0 || InForkedChild()) return absl::OkStatus();
-  const StreamKey stream = KeyOf(handle);
   const std::lock_guard lock(mutex_);
+  STOWAGE_ASSIGN_OR_RETURN(const StreamKey stream, Visit(handle));
   const auto it = live_.find(pointer);
   if (it == live_.end()) return NotLive(pointer);
   auto& recorded = it->second.recorded;

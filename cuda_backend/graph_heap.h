@@ -63,15 +63,15 @@ class GraphHeap {
 
   // No graph will be launched on the heap again, and Malloc and Restore fail
   // from now on. Each chunk goes back with its last buffer; the pool uses it
-  // again after its next wait for the device, in a trim or when it is full.
+  // again after its next wait for the device.
   void Close();
 
   // In order of address.
   std::vector<Run> Runs();
 
  private:
-  // The handle, and which thread's stream CU_STREAM_PER_THREAD stands for.
-  using StreamKey = std::pair<CUstream, uint64_t>;
+  // The handle, and KeyOf it.
+  using StreamKey = std::pair<CUstream, const void*>;
 
   struct Chunk {
     Range range;
@@ -94,7 +94,8 @@ class GraphHeap {
 
   using Chunks = std::map<uint64_t, Chunk>;
 
-  static StreamKey KeyOf(CUstream handle);
+  // Waits for the device if the thread takes over from one that has exited.
+  absl::StatusOr<StreamKey> Visit(CUstream handle);
   absl::Status CheckOpen() const;
   absl::Status NotLive(CUdeviceptr pointer) const;
   // Adds a chunk that holds `size` bytes. Lets go of `lock` meanwhile, since
@@ -125,6 +126,8 @@ class GraphHeap {
   Chunks chunks_;
   std::map<CUdeviceptr, Block> live_;
   std::map<StreamKey, Heap> heaps_;
+  // The serial of the thread that last had each per-thread stream's key.
+  std::map<StreamKey, uint64_t> threads_;
   // Of the recorded streams.
   std::map<StreamKey, StreamClock> clocks_;
   FenceQueue<Waiter> waiters_;

@@ -57,10 +57,13 @@ absl::Status TieToGraph(const Context& context, CUgraph graph,
   return status;
 }
 
-// Each thread's per-thread stream has the same handle.
-const void* KeyOf(CUstream stream) {
-  if (stream == CU_STREAM_PER_THREAD) return &CurrentThread();
-  return stream;
+// Empty if it cannot be had now.
+std::optional<uint64_t> IdIfKnown(const Driver& driver, CUstream stream) {
+  if (stream != CU_STREAM_PER_THREAD && MayBeCapturing(driver, stream)) {
+    return std::nullopt;
+  }
+  const absl::StatusOr<uint64_t> id = IdOf(driver, stream);
+  return id.ok() ? std::optional(*id) : std::nullopt;
 }
 
 }  // namespace
@@ -174,20 +177,31 @@ absl::StatusOr<std::shared_ptr<GraphMemory>> CaptureRegistry::Join(
   return memory;
 }
 
-void CaptureRegistry::SetGroup(CUstream stream,
+void CaptureRegistry::SetGroup(const Driver& driver, CUstream stream,
                                std::shared_ptr<GraphGroup> group) {
   const std::lock_guard lock(mutex_);
   if (group == nullptr) {
     groups_.erase(KeyOf(stream));
   } else {
-    groups_[KeyOf(stream)] = std::move(group);
+    groups_[KeyOf(stream)] = {std::move(group), IdIfKnown(driver, stream)};
   }
 }
 
-std::shared_ptr<GraphGroup> CaptureRegistry::GroupOf(CUstream stream) {
+std::shared_ptr<GraphGroup> CaptureRegistry::GroupOf(const Driver& driver,
+                                                     CUstream stream) {
+  ForgetEarlierStream(driver, stream);
   const std::lock_guard lock(mutex_);
   const auto it = groups_.find(KeyOf(stream));
-  return it == groups_.end() ? nullptr : it->second;
+  return it == groups_.end() ? nullptr : it->second.group;
+}
+
+void CaptureRegistry::ForgetEarlierStream(const Driver& driver,
+                                          CUstream stream) {
+  const std::lock_guard lock(mutex_);
+  const auto it = groups_.find(KeyOf(stream));
+  if (it == groups_.end() || !it->second.stream_id) return;
+  const std::optional<uint64_t> id = IdIfKnown(driver, stream);
+  if (id && id != it->second.stream_id) groups_.erase(it);
 }
 
 }  // namespace stowage

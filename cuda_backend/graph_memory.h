@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
@@ -88,15 +89,25 @@ class CaptureRegistry {
   absl::StatusOr<std::shared_ptr<GraphMemory>> Join(const Context& context,
                                                     const Capture& capture);
 
-  void SetGroup(CUstream stream, std::shared_ptr<GraphGroup> group);
-  std::shared_ptr<GraphGroup> GroupOf(CUstream stream);
+  // These come in calls that use `stream`.
+  void SetGroup(const Driver& driver, CUstream stream,
+                std::shared_ptr<GraphGroup> group);
+  std::shared_ptr<GraphGroup> GroupOf(const Driver& driver, CUstream stream);
+  // Drops the group of a destroyed stream that had the same handle. For an
+  // explicit stream, that can be told only outside a capture.
+  void ForgetEarlierStream(const Driver& driver, CUstream stream);
 
  private:
+  struct Membership {
+    std::shared_ptr<GraphGroup> group;
+    std::optional<uint64_t> stream_id;
+  };
+
   const std::shared_ptr<Pool> pool_;
   std::mutex mutex_;
   absl::flat_hash_map<uint64_t, std::weak_ptr<GraphMemory>> graphs_;
   size_t prune_at_ = 0;
-  absl::flat_hash_map<const void*, std::shared_ptr<GraphGroup>> groups_;
+  absl::flat_hash_map<const void*, Membership> groups_;
 };
 
 }  // namespace stowage

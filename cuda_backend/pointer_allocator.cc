@@ -38,9 +38,7 @@ PointerAllocator::~PointerAllocator() {
 }
 
 inline PointerAllocator::Lane& PointerAllocator::LaneOf(CUstream stream) {
-  const void* key = stream;
-  if (stream == CU_STREAM_LEGACY) key = nullptr;
-  if (stream == CU_STREAM_PER_THREAD) key = &CurrentThread();
+  const void* key = KeyOf(stream);
   std::atomic<Lane*>& bucket =
       buckets_[reinterpret_cast<uintptr_t>(key) * 0x9e3779b97f4a7c15 >>
                (64 - kBucketsLog2)];
@@ -130,6 +128,7 @@ absl::StatusOr<CUdeviceptr> PointerAllocator::MallocIn(Annex& annex,
   if (size == 0) return 0;
   Lane& lane = LaneOf(stream);
   STOWAGE_ASSIGN_OR_RETURN(const auto graph, Visit(lane, stream));
+  if (graph == nullptr) Upkeep(lane);
   STOWAGE_ASSIGN_OR_RETURN(Allocation allocation,
                            annex.Allocate(*lane.arena, size, 0));
   {

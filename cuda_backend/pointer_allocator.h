@@ -44,7 +44,7 @@ class PointerAllocator {
   // Serves one stream handle, for one stream after another. Lanes are never
   // removed, which the driver's reuse of handles keeps bounded.
   struct Lane {
-    // The handle, or for per-thread streams the thread's record.
+    // KeyOf the stream.
     const void* key;
     Lane* next_in_bucket;
     std::shared_ptr<Arena> arena;

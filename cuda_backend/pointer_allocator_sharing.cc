@@ -7,19 +7,14 @@
 #include "stowage/cuda_backend/cuda_stream.h"
 #include "stowage/cuda_backend/pointer_allocator.h"
 #include "stowage/runtime/error.h"
+#include "stowage/runtime/pool/graveyard.h"
 
 namespace stowage {
 
 // The stream is not being captured.
 absl::Status PointerAllocator::FollowStream(Lane& lane, CUstream stream) {
   if (IsLegacyStream(stream)) return absl::OkStatus();
-  unsigned long long id = 0;  // NOLINT(google-runtime-int): the driver's type.
-  if (stream == CU_STREAM_PER_THREAD) {
-    id = CurrentThread().serial;
-  } else {
-    STOWAGE_RETURN_IF_ERROR(
-        CudaStatus(driver_, driver_.StreamGetId(stream, &id), "cuStreamGetId"));
-  }
+  STOWAGE_ASSIGN_OR_RETURN(const uint64_t id, IdOf(driver_, stream));
   if (id == lane.stream_id) return absl::OkStatus();
 
   const Context* context = &context_;
@@ -27,6 +22,7 @@ absl::Status PointerAllocator::FollowStream(Lane& lane, CUstream stream) {
     STOWAGE_ASSIGN_OR_RETURN(context, ContextOfStream(context_, stream));
   }
   users_.Add(*context);
+  captures_.ForgetEarlierStream(driver_, stream);
   const std::lock_guard lock(mutex_);
   if (id == lane.stream_id) return absl::OkStatus();
   pool_->RestartArena(*lane.arena,
@@ -39,7 +35,10 @@ absl::StatusOr<std::shared_ptr<GraphMemory>> PointerAllocator::Visit(
     Lane& lane, CUstream stream) {
   if (IsLegacyStream(stream)) return nullptr;
   STOWAGE_ASSIGN_OR_RETURN(const Capture capture, CaptureOn(context_, stream));
-  if (capture.active()) return captures_.Join(context_, capture);
+  if (capture.active()) {
+    SweepGraveyard();
+    return captures_.Join(context_, capture);
+  }
   if (capture.status == CU_STREAM_CAPTURE_STATUS_INVALIDATED) {
     return MakeError(ErrorKind::kCapturing,
                      "the stream's capture has failed, and must be ended");
@@ -62,9 +61,9 @@ absl::StatusOr<CUdeviceptr> PointerAllocator::MallocWithCare(uint64_t size,
   std::shared_ptr<SharedBuffer> buffer;
   Allocation allocation;
   if (graph != nullptr) {
-    STOWAGE_ASSIGN_OR_RETURN(buffer,
-                             graph->Allocate(size, lane.arena, nullptr,
-                                             captures_.GroupOf(stream).get()));
+    STOWAGE_ASSIGN_OR_RETURN(
+        buffer, graph->Allocate(size, lane.arena, nullptr,
+                                captures_.GroupOf(driver_, stream).get()));
     allocation = buffer->allocation();
   } else if (const BiasedLock::Guard guard(arena.lock());
              !arena.TryAllocate(size, allocation)) {
@@ -90,15 +89,12 @@ std::shared_ptr<SharedBuffer> PointerAllocator::ShareIn(Lane& lane,
   const BiasedLock::Guard guard(lane.arena->lock());
   std::shared_ptr<SharedBuffer> buffer;
   lane.buffers.TakeIf(pointer, [&](Allocation& allocation) {
-    if ((allocation.tag & kShared) != 0) {
-      buffer = lane.shared.at(pointer);
-    } else {
-      buffer = std::make_shared<SharedBuffer>(pool_, lane.arena, allocation,
-                                              allocation.tag == TagOf(lane)
-                                                  ? lane.arena->clock().key()
-                                                  : Pool::kLostStream,
-                                              lane.arena, 0);
-    }
+    buffer = (allocation.tag & kShared) != 0
+                 ? lane.shared.at(pointer)
+                 : std::make_shared<SharedBuffer>(pool_, lane.arena, allocation,
+                                                  lane.arena->clock().key(),
+                                                  lane.arena, 0);
+    if ((allocation.tag & ~kShared) != TagOf(lane)) buffer->LoseStream();
     allocation.tag |= kShared;
     if (remove) {
       lane.shared.erase(pointer);

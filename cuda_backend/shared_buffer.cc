@@ -56,6 +56,11 @@ void SharedBuffer::EndUse(const Arena& user, FencePtr fence) {
   if (last_user_ != &user) last_user_ = nullptr;
 }
 
+void SharedBuffer::ExpectReplays() {
+  const std::lock_guard lock(mutex_);
+  owner_may_replay_ = true;
+}
+
 bool SharedBuffer::IsBackWithOwner() {
   const std::lock_guard lock(mutex_);
   return last_user_ == owner_.get() && last_capture_ == 0 &&

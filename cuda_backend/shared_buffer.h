@@ -41,6 +41,9 @@ class SharedBuffer final : public Lease {
   // A borrower adds no more work. What it added is before `fence`, if not null.
   void EndUse(const Arena& user, FencePtr fence);
 
+  // A graph that was captured on the buffer's raw pointer may have it.
+  void ExpectReplays();
+
   // Whether the owner is behind every borrower, and none can add work.
   bool IsBackWithOwner();
 

@@ -74,7 +74,11 @@ absl::Status OrderBehind(const SharedBuffer::Use& use, CudaStream& stream,
   }
   if (HasDriverEvent(fence)) return WaitForFence(fence, stream, graph);
   // The storage is gone, and could not fence its stream as it went.
-  return fence->Passed() ? absl::OkStatus() : DrainEveryContext();
+  if (fence->Passed()) return absl::OkStatus();
+  STOWAGE_RETURN_IF_ERROR(DrainEveryContext());
+  lock.lock();
+  clock.TickWith(PassedEvent());
+  return absl::OkStatus();
 }
 
 }  // namespace stowage

@@ -477,7 +477,8 @@ stowage_status stowage_graph_group_create(stowage_graph_group** group);
 /* Streams and graphs that are in the group stay in it. Null is fine. */
 void stowage_graph_group_destroy(stowage_graph_group* group);
 
-/* Captures on `stream` join `group`, until this is called with a null one. */
+/* Captures on `stream` join `group`, until this is called with a null one,
+ * which comes before the stream is destroyed. */
 stowage_status stowage_set_graph_group(int device, struct CUstream_st* stream,
                                        stowage_graph_group* group);
 
@@ -628,7 +629,7 @@ stowage_status stowage_graph_heap_segments(
 
 /* No graph will be launched on the heap again, and it allocates no more. Each
  * chunk goes back with its last buffer; the pool uses it again after its next
- * wait for the device, in a trim or when it is full. */
+ * wait for the device. */
 stowage_status stowage_graph_heap_close(stowage_graph_heap* heap);
 
 /* Frees the buffers that are left, and closes the heap. Null is fine. */

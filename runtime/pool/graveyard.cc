@@ -22,11 +22,12 @@ void Bury(std::shared_ptr<void> object) {
   }
 }
 
-void SweepGraveyard() {
-  if (graves.load(std::memory_order_relaxed) == nullptr) return;
+bool SweepGraveyard() {
+  if (graves.load(std::memory_order_relaxed) == nullptr) return false;
   for (Grave* grave = graves.exchange(nullptr); grave != nullptr;) {
     delete std::exchange(grave, grave->next);
   }
+  return true;
 }
 
 }  // namespace stowage

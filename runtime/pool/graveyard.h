@@ -9,8 +9,9 @@ namespace stowage {
 // its destructor, such as one of the driver's.
 void Bury(std::shared_ptr<void> object);
 
-// Drops what was buried. The caller holds no lock.
-void SweepGraveyard();
+// Drops what was buried, and returns whether there was any. The caller holds no
+// lock.
+bool SweepGraveyard();
 
 }  // namespace stowage
 

@@ -63,6 +63,12 @@ class Lease {
     retiree_.allocation = {};
   }
 
+  // The allocating stream is gone, so only a drain is behind its work.
+  void LoseStream() {
+    const std::lock_guard lock(mutex_);
+    retiree_.stream_key = Pool::kLostStream;
+  }
+
   FenceSet fences() {
     const std::lock_guard lock(mutex_);
     return retiree_.fences;

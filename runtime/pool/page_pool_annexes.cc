@@ -41,6 +41,7 @@ absl::Status PagePool::GrowApart(
   if (inherited()) return InheritedError();
   return RetryWithHandler(size, [&]() -> absl::StatusOr<bool> {
     std::unique_lock lock(mutex());
+    STOWAGE_RETURN_IF_ERROR(DrainIfMuchIsStranded(lock));
     Reclaim(nullptr, Effort::kCalm);
     STOWAGE_RETURN_IF_ERROR(MakeWayFor(size));
     STOWAGE_ASSIGN_OR_RETURN(const bool done, attempt());
@@ -53,10 +54,14 @@ absl::Status PagePool::GrowApart(
 // An annex cannot use the heaps' free pages, so they go back to the driver in
 // exchange. Some slack keeps a steady job from trading pages at every step.
 absl::Status PagePool::MakeWayFor(uint64_t size) {
-  const uint64_t wanted = std::max(DemandWith(size), preallocated());
-  if (Budgeted() + size <= AnnexBudget(wanted)) return absl::OkStatus();
+  const uint64_t wanted = DemandWith(size);
+  if (Budgeted() + size <= AnnexBudget(wanted) ||
+      pages_.held() <= preallocated()) {
+    return absl::OkStatus();
+  }
   Harvest(nullptr, nullptr, Effort::kCalm, kGranule, [] { return true; });
-  return ReleaseSettled(Budgeted() + size - Budget(wanted));
+  return ReleaseSettled(std::min(Budgeted() + size - Budget(wanted),
+                                 pages_.held() - preallocated()));
 }
 
 }  // namespace stowage

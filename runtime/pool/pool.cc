@@ -1,4 +1,5 @@
-// The pool's entry points. pool_reclaim.cc moves memory between streams.
+// The pool's entry points. pool_harvest.cc and pool_reclaim.cc move memory
+// between streams.
 
 #include "stowage/runtime/pool/pool.h"
 
@@ -77,7 +78,11 @@ absl::Status Pool::RetryWithHandler(
     uint64_t size, absl::FunctionRef<absl::StatusOr<bool>()> attempt) {
   while (true) {
     SweepGraveyard();
-    STOWAGE_ASSIGN_OR_RETURN(const bool done, attempt());
+    STOWAGE_ASSIGN_OR_RETURN(bool done, attempt());
+    // A graph may have ended while the attempt waited for the device.
+    if (!done && SweepGraveyard()) {
+      STOWAGE_ASSIGN_OR_RETURN(done, attempt());
+    }
     if (done) return absl::OkStatus();
     std::unique_lock lock(mutex_);
     const OutOfMemoryHandler handler = handler_;
@@ -95,6 +100,7 @@ uint64_t Pool::DemandWith(uint64_t size) {
 
 Pool::Provided Pool::Climb(Arena& arena, Arena* donor, uint64_t size) {
   std::unique_lock lock(mutex_);
+  STOWAGE_RETURN_IF_ERROR(DrainIfMuchIsStranded(lock));
   const uint64_t wanted = DemandWith(size);
   const bool alone = IsAlone(arena);
   const uint64_t demand_before = demand_;
@@ -133,11 +139,11 @@ bool Pool::IsAlone(const Arena& arena) {
 absl::Status Pool::CheckFits(uint64_t size) const {
   const uint64_t most = ceiling();
   if (size <= most) return absl::OkStatus();
-  return MakeError(
-      ErrorKind::kNeverFits,
-      absl::StrCat(size, " bytes can never fit: the ",
-                   most == capacity_ ? "device has " : "pool's limit is ",
-                   FormatBytes(most)));
+  return MakeError(ErrorKind::kNeverFits,
+                   absl::StrCat(size, " bytes can never fit: the ",
+                                most == capacity_ ? "pool's capacity is "
+                                                  : "pool's limit is ",
+                                FormatBytes(most)));
 }
 
 absl::Status Pool::OutOfMemoryError(uint64_t size) {
@@ -147,7 +153,7 @@ absl::Status Pool::OutOfMemoryError(uint64_t size) {
       absl::StrCat(
           "out of memory for ", FormatBytes(size), ": the pool holds ",
           FormatBytes(now.held_bytes), " of ",
-          limit() < capacity_ ? "its limit of " : "the device's ",
+          limit() < capacity_ ? "its limit of " : "its capacity of ",
           FormatBytes(ceiling()), "; ", FormatBytes(now.live_bytes),
           " are live, ", FormatBytes(now.padding_bytes), " are padding, and ",
           FormatBytes(now.pending_bytes), " (", now.pending_bytes,

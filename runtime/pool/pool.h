@@ -224,6 +224,9 @@ class Pool : public MemoryPool, public std::enable_shared_from_this<Pool> {
   void Reclaim(const Arena* caller, Effort effort);
   // These let go of `lock` while they wait for the device.
   absl::Status Drain(std::unique_lock<std::mutex>& lock);
+  // Drains once much memory waits for nothing else: that which destroyed
+  // streams, exited threads and closed graph heaps have left.
+  absl::Status DrainIfMuchIsStranded(std::unique_lock<std::mutex>& lock);
   absl::Status TrimLocked(std::unique_lock<std::mutex>& lock);
 
   // These two need no lock.
@@ -266,12 +269,14 @@ class Pool : public MemoryPool, public std::enable_shared_from_this<Pool> {
   Statistics ReadStatistics();
   Member& MemberOf(const Arena& arena);
 
-  // In pool_reclaim.cc.
-  static bool MayTick(Arena& arena, const Arena* caller, Effort effort);
-  bool IsBusy(Member& member) const;
-  bool TakeFrom(Supplier& supplier, uint64_t min_size, bool calm);
+  // In pool_harvest.cc.
   uint64_t least_tail() const;
   void LimitTail(Arena& arena);
+  bool IsBusy(Member& member) const;
+  bool TakeFrom(Supplier& supplier, uint64_t min_size, bool calm);
+
+  // In pool_reclaim.cc.
+  static bool MayTick(Arena& arena, const Arena* caller, Effort effort);
   void RetireAllCooling();
   void ReturnRetirees();
   void Route(Retiree retiree);
@@ -280,6 +285,7 @@ class Pool : public MemoryPool, public std::enable_shared_from_this<Pool> {
   absl::Status ForceRetirees(Arena& caller);
   absl::StatusOr<bool> Force(const Retiree& retiree, Arena& caller);
   void SendToLimbo(FencePtr fence, std::vector<Range> ranges);
+  void SendFencedToLimbo(Arena& arena);
   void RenewDrainFence();
   static std::vector<Range> RemoveAll(Arena& arena);
 
@@ -309,6 +315,8 @@ class Pool : public MemoryPool, public std::enable_shared_from_this<Pool> {
   // fence that a destroyed stream can have.
   std::shared_ptr<Event> drain_event_;
   FencePtr drain_fence_;
+  // What has been put behind them.
+  uint64_t stranded_bytes_ = 0;
   uint64_t next_drain_ = 0;
   const std::shared_ptr<std::atomic<uint64_t>> finished_drain_;
 

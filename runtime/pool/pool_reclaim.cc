@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "absl/container/inlined_vector.h"
 #include "stowage/runtime/error.h"
 #include "stowage/runtime/pool/pool.h"
 
@@ -26,43 +25,7 @@ void Pool::RenewDrainFence() {
   // No arena has key 0, so none takes this line of limbo for its own.
   drain_fence_ = std::make_shared<Fence>(0);
   drain_fence_->SetEvent(drain_event_);
-}
-
-uint64_t Pool::small_heap_allowance() const {
-  return std::max(2 * kGranule, demand_ / 256);
-}
-
-uint64_t Pool::least_tail() const { return std::max(kMiB, demand_ / 512); }
-
-// Needs the arena's lock. Under a limit, a tail is memory that may be missed.
-void Pool::LimitTail(Arena& arena) {
-  // A broker's Upkeep must run in the call that frees.
-  if (broker_ != nullptr && &arena != stock_.get() &&
-      arena.clock().reach() != Reach::kNever) {
-    arena.clock().LeaveNoTail();
-    return;
-  }
-  arena.clock().LimitTail(least_tail(),
-                          std::min(capacity_ / 64, limit() / 512));
-}
-
-// A stream that is at work, and uses most of what it has, would soon come for
-// the rest again. It keeps that if taking it would stall its thread; or if that
-// was done only just now, and it is a trifle of the pool. The pool then grows
-// until the streams stop robbing each other.
-bool Pool::IsBusy(Member& member) const {
-  constexpr uint64_t kAllocationsBetweenHarvests = 128;
-  Arena& arena = *member.arena;
-  const uint64_t allocations = arena.usage().allocations.get();
-  const uint64_t spare = arena.spare_bytes();
-  if (std::exchange(member.seen_allocations, allocations) != allocations &&
-      spare < arena.usage().padded() &&
-      (arena.lock().IsOwnedByAnotherThread() ||
-       (allocations < member.spared_until && spare <= demand_ / 32))) {
-    return true;
-  }
-  member.spared_until = allocations + kAllocationsBetweenHarvests;
-  return false;
+  stranded_bytes_ = 0;
 }
 
 bool Pool::MayTick(Arena& arena, const Arena* caller, Effort effort) {
@@ -93,8 +56,19 @@ void Pool::SendToLimbo(FencePtr fence, std::vector<Range> ranges) {
   if (fence == nullptr) {
     for (const Range range : ranges) Settle(range);
   } else if (!ranges.empty()) {
+    if (fence->event() == drain_event_.get()) {
+      for (const Range range : ranges) stranded_bytes_ += range.size();
+    }
     limbo_.Push({std::move(fence), std::move(ranges)});
   }
+}
+
+// For an arena whose stream can no longer be fenced: saves what it can from the
+// wait for a drain.
+void Pool::SendFencedToLimbo(Arena& arena) {
+  if (!arena.cools() && !arena.clock().logs_frees()) return;
+  SendToLimbo(arena.cools() ? nullptr : arena.clock().last_fence(),
+              arena.RemoveFenced(kMinAlignment, true));
 }
 
 bool Pool::SettlePassed() {
@@ -116,6 +90,7 @@ void Pool::CloseArena(Arena& arena) {
   StreamClock& clock = arena.clock();
   if (clock.reach() == Reach::kNever) return;
   if (clock.reach() == Reach::kOwnCalls || !clock.Tick().ok()) {
+    SendFencedToLimbo(arena);
     clock.TickWith(drain_event_);
   }
   member.gate.Add(clock.last_fence());
@@ -127,7 +102,7 @@ void Pool::RestartArena(Arena& arena, std::shared_ptr<Stream> stream) {
   const std::lock_guard lock(mutex_);
   const std::lock_guard arena_lock(arena.lock());
   StreamClock& clock = arena.clock();
-  SendToLimbo(clock.last_fence(), arena.RemoveFenced(kMinAlignment, true));
+  SendFencedToLimbo(arena);
   clock.TickWith(drain_event_);
   SendToLimbo(drain_fence_, RemoveAll(arena));
   clock.Restart(std::move(stream));
@@ -174,6 +149,7 @@ void Pool::Route(Retiree retiree) {
   if (retiree.LostItsStream()) {
     retiree.stream_key = 0;
     retiree.fences.Add(drain_fence_);
+    stranded_bytes_ += retiree.allocation.size;
   }
   if (FencePtr fence = retiree.fences.Unpassed()) {
     quarantine_.Push({std::move(fence), std::move(retiree)});
@@ -198,54 +174,6 @@ void Pool::EmptyClosedArenas() {
     peak_.Remove(arena.usage());
     return true;
   });
-}
-
-bool Pool::Harvest(const Arena* caller, const Arena* donor, Effort effort,
-                   uint64_t first_size, absl::FunctionRef<bool()> is_enough) {
-  const bool calm = effort == Effort::kCalm;
-  absl::InlinedVector<Supplier, 8> suppliers;
-  for (Member& member : members_) {
-    Arena& arena = *member.arena;
-    if (&arena != caller && &arena != donor && !member.closed &&
-        arena.clock().reach() != Reach::kNever && arena.spare_bytes() > 0 &&
-        !(calm && IsBusy(member))) {
-      suppliers.push_back({&arena, MayTick(arena, caller, effort)});
-    }
-  }
-  const auto take = [&](uint64_t min_size) {
-    bool settled = false;
-    for (Supplier& supplier : suppliers) {
-      settled |= TakeFrom(supplier, min_size, calm);
-    }
-    return (SettlePassed() || settled) && is_enough();
-  };
-  if (!calm) return take(kMinAlignment);
-  return (first_size > kGranule && take(first_size)) || take(kGranule);
-}
-
-// Returns whether the memory went past limbo.
-bool Pool::TakeFrom(Supplier& supplier, uint64_t min_size, bool calm) {
-  Arena& arena = *supplier.arena;
-  StreamClock& clock = arena.clock();
-  const std::unique_lock lock = arena.lock().LockAsWell();
-  const bool small_too = !calm || arena.SmallHeapSpares(small_heap_allowance());
-  bool worthwhile = small_too || arena.large().Find(min_size) != kNoBlock;
-  if (!worthwhile) {
-    arena.large().ForEachJoinable(min_size,
-                                  [&](BlockId, Range) { worthwhile = true; });
-  }
-  if (!worthwhile) return false;
-  FencePtr fence;
-  if (!arena.cools()) {
-    if (!std::exchange(supplier.told, true)) {
-      clock.NoteWanted(arena.usage().padded(), least_tail());
-    }
-    const bool ticked = supplier.may_tick && clock.Tick().ok();
-    if (!ticked && !clock.logs_frees()) return false;
-    fence = clock.last_fence();
-  }
-  SendToLimbo(fence, arena.RemoveFenced(min_size, small_too));
-  return fence == nullptr;
 }
 
 void Pool::NoteDonation(const Request& request) {
@@ -297,6 +225,12 @@ absl::StatusOr<bool> Pool::Force(const Retiree& retiree, Arena& caller) {
   caller.clock().TickWith(*behind_all);
   SendToLimbo(caller.clock().last_fence(), RemoveAll(owner));
   return true;
+}
+
+// The pool would otherwise fill the device, and then wait all the same.
+absl::Status Pool::DrainIfMuchIsStranded(std::unique_lock<std::mutex>& lock) {
+  return stranded_bytes_ > std::max(512 * kMiB, demand_ / 4) ? Drain(lock)
+                                                             : absl::OkStatus();
 }
 
 absl::Status Pool::Drain(std::unique_lock<std::mutex>& lock) {

@@ -220,8 +220,8 @@ TEST_P(StorageScenario, GrowthTakesThePlaceOfFreePages) {
 TEST_P(StorageScenario, GrowthLeavesPreallocatedPagesUntilATrim) {
   STOWAGE_REQUIRE_VIRTUAL_MEMORY();
   ASSERT_OK(pool().Preallocate(512 * kMiB));
-  ASSERT_OK(storage().Alloc(kMiB, {.max_size = kGiB}));
-  EXPECT_GE(pool().statistics().held_bytes, 512 * kMiB);
+  Release(storage(), storage().Alloc(256 * kMiB, {.max_size = kGiB}).value());
+  EXPECT_EQ(HeldAtRest(storage()), 512 * kMiB);
 
   ASSERT_OK(pool().Trim());
   Release(storage(), storage().Alloc(256 * kMiB).value());

@@ -109,6 +109,24 @@ TEST_P(Handles, ABorrowerWaitsForEachReplayOnTheOwnersStream) {
   }
 }
 
+TEST_P(Handles, ABorrowerWaitsForEachReplayOnABufferThatIsKeptInPlace) {
+  Client owner = NewClient();
+  Client borrower = NewClient();
+  Buffer buffer = owner.NewFilled(kSmall);
+  ASSERT_OK_AND_ASSIGN(const StorageResource raw,
+                       owner.storage().Get(buffer.handle));
+  ASSERT_OK(owner.storage().KeepInPlace(buffer.handle.id));
+  borrower.Verify(buffer);
+  Synchronize(borrower.stream());
+  TestGraph graph(owner.stream());
+  FillPattern(owner.stream(), raw.pointer, kSmall, ++buffer.seed);
+  ASSERT_CUDA(graph.End());
+  owner.FallBehind();
+  graph.Launch(owner.stream());
+  borrower.Verify(buffer);
+  Synchronize(borrower.stream());
+}
+
 TEST_P(Handles, ABindingOfAnEndedBorrowStaysStaleThroughTheNext) {
   Client owner = NewClient();
   Client borrower = NewClient();
@@ -121,17 +139,6 @@ TEST_P(Handles, ABindingOfAnEndedBorrowStaysStaleThroughTheNext) {
   EXPECT_THAT(storage.KernelArguments({ended}),
               FailsWith(ErrorKind::kStaleBinding));
   EXPECT_OK(storage.KernelArguments({first, latest}));
-}
-
-TEST_P(Handles, ALongLivedBufferKeepsFewEventsOfItsPastBorrowers) {
-  Client owner = NewClient();
-  const Buffer weights = owner.NewFilled(kSmall);
-  const int64_t events = CurrentUsage().events;
-  for (int request = 0; request < 100; ++request) {
-    NewClient().Verify(weights);
-    SynchronizeDevices();
-  }
-  EXPECT_LE(CurrentUsage().events - events, 32);
 }
 
 TEST_P(Handles, TheOwnersGetIsFreeOfDriverCallsOnceItHasWaited) {

@@ -239,6 +239,20 @@ TEST_P(EitherInterface, AGraphsMemoryReturnsOnlyWithItsExecutableAndLaunches) {
   ExpectAllMemoryToReturn();
 }
 
+TEST_P(EitherInterface, AGraphThatEndsDuringTheLastWaitMakesRoom) {
+  STOWAGE_REQUIRE_FAKE();
+  ASSERT_OK(pool().SetLimit(kLarge + kLarge / 2));
+  Client client = NewClient();
+  std::optional<TestGraph> graph(client.stream());
+  client.Free(client.NewFilled(kLarge));
+  ASSERT_CUDA(graph->End());
+  BeforeNextCall(DriverCall::kMemFreeHost, [&] {
+    graph.reset();
+    fake::FinishCallbacks();
+  });
+  EXPECT_OK(client.Allocate(kLarge));
+}
+
 TEST_P(EitherInterface, AResultOutlivesItsGraph) {
   Client client = NewClient();
   Buffer result;

@@ -91,6 +91,21 @@ TEST_P(GraphHeapTest, EachThreadsDefaultStreamIsAStreamOfItsOwn) {
   EXPECT_EQ(heap_->Runs().size(), 2);
 }
 
+TEST_P(GraphHeapTest, ANewThreadGetsAnExitedOnesMemoryOnceItsWorkHasPassed) {
+  const StreamRef own{CU_STREAM_PER_THREAD};
+  for (uint64_t seed = 0; seed < 5; ++seed) {
+    std::thread([&] {
+      const CUdeviceptr pointer = Malloc(kGranule, own);
+      FillPattern(own, pointer, kGranule, seed);
+      Lag(own, std::chrono::milliseconds(10));
+      VerifyPattern(own, pointer, kGranule, seed);
+      EXPECT_OK(heap_->Free(pointer));
+    }).join();
+  }
+  ASSERT_EQ(heap_->Runs().size(), 1);
+  EXPECT_EQ(heap_->Runs()[0].range.size(), kGranule);
+}
+
 TEST_P(GraphHeapTest, ReuseWaitsForAnotherThreadsDefaultStream) {
   const StreamRef own{CU_STREAM_PER_THREAD};
   const CUdeviceptr used = Malloc(kGranule, own);
