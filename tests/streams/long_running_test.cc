@@ -11,7 +11,10 @@
 namespace stowage::test {
 namespace {
 
+// Only the fake can be made to report a graph's end by a given time.
+
 TEST_P(Handles, ALongLivedBufferKeepsFewEventsOfItsPastBorrowers) {
+  STOWAGE_REQUIRE_FAKE();
   Client owner = NewClient();
   const Buffer weights = owner.NewFilled(kSmall);
   for (const bool in_capture : {false, true}) {
@@ -24,13 +27,14 @@ TEST_P(Handles, ALongLivedBufferKeepsFewEventsOfItsPastBorrowers) {
       if (in_capture) {
         ASSERT_CUDA(graph->End());
       }
-      SynchronizeDevices();
+      fake::FinishAllWork();
     }
     EXPECT_LE(CurrentUsage().events - events, 50) << in_capture;
   }
 }
 
 TEST_P(Handles, PastGraphsGoEvenIfNoAllocationMisses) {
+  STOWAGE_REQUIRE_FAKE();
   Client owner = NewClient();
   Client borrower = NewClient();
   const Buffer weights = owner.NewFilled(kSmall);
@@ -40,9 +44,9 @@ TEST_P(Handles, PastGraphsGoEvenIfNoAllocationMisses) {
     TestGraph graph(borrower.stream());
     borrower.Verify(weights);
     ASSERT_CUDA(graph.End());
-    SynchronizeDevices();
+    fake::FinishAllWork();
   }
-  EXPECT_LE(CurrentUsage().events - events, 100);
+  EXPECT_LE(CurrentUsage().events - events, 50);
 }
 
 TEST_P(Handles, ABorrowerThatEndedInACaptureCostsOneWaitForTheDevice) {
