@@ -32,6 +32,10 @@ constexpr uint64_t AnnexBudget(uint64_t demand) {
 // A buffer that shrinks keeps less than this beyond its size.
 inline constexpr uint64_t kMaxAnnexPageSize = 64 * kMiB;
 
+// Memory that only a wait for the device can release is worth that wait once it
+// passes this, and a quarter of the demand.
+inline constexpr uint64_t kLeastStrandedForDrain = 512 * kMiB;
+
 // The page for a pool of `scale` bytes.
 constexpr uint64_t PageSize(uint64_t scale) {
   return std::clamp(RoundDown(scale / 128, kGranule), kCommonPageSize,

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "stowage/runtime/error.h"
+#include "stowage/runtime/pool/growth_policy.h"
 #include "stowage/runtime/pool/pool.h"
 
 namespace stowage {
@@ -229,8 +230,9 @@ absl::StatusOr<bool> Pool::Force(const Retiree& retiree, Arena& caller) {
 
 // The pool would otherwise fill the device, and then wait all the same.
 absl::Status Pool::DrainIfMuchIsStranded(std::unique_lock<std::mutex>& lock) {
-  return stranded_bytes_ > std::max(512 * kMiB, demand_ / 4) ? Drain(lock)
-                                                             : absl::OkStatus();
+  return stranded_bytes_ > std::max(kLeastStrandedForDrain, demand_ / 4)
+             ? Drain(lock)
+             : absl::OkStatus();
 }
 
 absl::Status Pool::Drain(std::unique_lock<std::mutex>& lock) {

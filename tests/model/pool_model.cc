@@ -6,6 +6,7 @@
 #include "gtest/gtest.h"
 #include "stowage/cuda_backend/check/guarded_buffer.h"
 #include "stowage/runtime/error.h"
+#include "stowage/runtime/pool/growth_policy.h"
 #include "stowage/tests/fake_driver/fake_driver.h"
 #include "stowage/tests/support/byte_units.h"
 #include "stowage/tests/support/driver_spy.h"
@@ -19,9 +20,8 @@ using test::kMiB;
 // More than alignment and whole pages can add to one buffer.
 constexpr uint64_t kRounding = 16 * kMiB;
 
-int64_t Waits() {
-  return test::HostWaitCount() +
-         test::CallCount(test::DriverCall::kStreamWaitEvent);
+int64_t StreamWaits() {
+  return test::CallCount(test::DriverCall::kStreamWaitEvent);
 }
 
 // Unlike a pool's statistics, this can be read without changing the pool.
@@ -67,8 +67,11 @@ void PoolModel::ExpectNoRoomFor(uint64_t size, const absl::Status& status,
 bool PoolModel::Allocate(uint64_t size,
                          absl::FunctionRef<absl::Status()> allocate,
                          bool placed) {
-  const int64_t waits = Waits();
+  const int64_t stream_waits = StreamWaits();
+  const int64_t host_waits = test::HostWaitCount();
   const uint64_t used = UsedOnAllCards();
+  // The host may also wait for what destroyed streams have left.
+  const bool much_is_unused = used > live_ + kLeastStrandedForDrain;
   const absl::Status status = Call(allocate);
   if (status.ok()) {
     ++allocations_;
@@ -79,7 +82,9 @@ bool PoolModel::Allocate(uint64_t size,
     EXPECT_EQ(KindOf(status) == ErrorKind::kNeverFits, size > ceiling())
         << status;
   }
-  if (!status.ok() || (Waits() != waits && !placed && !checked_)) {
+  const bool waited = StreamWaits() != stream_waits ||
+                      (test::HostWaitCount() != host_waits && !much_is_unused);
+  if (!status.ok() || (waited && !placed && !checked_)) {
     ExpectNoRoomFor(size, status, used);
   }
   return status.ok();
