@@ -1,6 +1,7 @@
 #include "stowage/cuda_backend/cuda_stream.h"
 
 #include "absl/strings/str_cat.h"
+#include "stowage/cuda_backend/drain.h"
 #include "stowage/runtime/error.h"
 #include "stowage/runtime/pool/mapping.h"
 
@@ -151,6 +152,13 @@ absl::StatusOr<bool> CudaStream::Wait(Event& event) {
   if (blocked) return false;
   STOWAGE_RETURN_IF_ERROR(BareWait(*cuda_event, CU_EVENT_WAIT_DEFAULT));
   return true;
+}
+
+absl::Status CudaStream::WaitForExitedThread() {
+  if (thread_is_done_) return absl::OkStatus();
+  STOWAGE_RETURN_IF_ERROR(DrainContext(context_));
+  thread_is_done_ = true;
+  return absl::OkStatus();
 }
 
 absl::StatusOr<std::shared_ptr<CudaEvent>> CudaStream::BareRecord() {

@@ -3,6 +3,7 @@
 
 #include <cuda.h>
 
+#include <atomic>
 #include <cstdint>
 #include <memory>
 
@@ -95,6 +96,10 @@ class CudaStream final : public Stream {
     return reinterpret_cast<uintptr_t>(handle_);
   }
 
+  // After kUnavailable: blocks until the thread's work is done. Only a wait for
+  // the device reaches it, which is made just once.
+  absl::Status WaitForExitedThread();
+
   // The bare driver calls, which a capture takes into its graph.
   absl::StatusOr<std::shared_ptr<CudaEvent>> BareRecord();
   absl::Status BareWait(const CudaEvent& event, CUevent_wait_flags flags);
@@ -109,6 +114,7 @@ class CudaStream final : public Stream {
   // Of a per-thread stream only.
   const ThreadRecord* const thread_;
   const uint64_t thread_serial_;
+  std::atomic<bool> thread_is_done_{false};
   const std::shared_ptr<EventCache> events_;
 };
 

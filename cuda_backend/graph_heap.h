@@ -30,7 +30,8 @@ namespace stowage {
 //
 // An allocating stream is never touched, and is known by its handle: let its
 // work finish before it is destroyed, since the next stream may get the handle.
-// A recorded one must last until Close. Thread-safe.
+// A recorded one must last until Close. A thread on CU_STREAM_PER_THREAD gets
+// an exited one's memory, after one wait for the device. Thread-safe.
 class GraphHeap {
  public:
   struct Buffer {

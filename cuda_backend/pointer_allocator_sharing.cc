@@ -199,7 +199,8 @@ absl::Status PointerAllocator::FreeWithCare(CUdeviceptr pointer, Lane& lane,
   const bool from_graph = buffer.arena() != found.owner->arena;
   if (from_graph && found.owner != &lane) {
     const std::lock_guard lock(found.owner->arena->lock());
-    buffer.AddFence(found.owner->arena->clock().NextFence());
+    buffer.AddFence(
+        found.owner->arena->clock().NextFenceHolding(buffer.allocation().size));
   }
   if (!from_graph && found.owner == &lane) return absl::OkStatus();
   const BiasedLock::Guard guard(lane.arena->lock());

@@ -21,8 +21,10 @@ std::vector<SharedBuffer::Use> SharedBuffer::UsesAheadOf(const Arena& user,
   const std::lock_guard lock(mutex_);
   std::vector<Use> ahead;
   // A wait that went into a graph did not hold up the stream itself.
-  if (last_user_ == &user && (last_capture_ == 0 || last_capture_ == capture) &&
-      (!owner_may_replay_ || &user == owner_.get() || last_capture_ != 0)) {
+  const bool has_waited =
+      last_user_ == &user && (last_capture_ == 0 || last_capture_ == capture);
+  if (has_waited &&
+      (!owner_may_replay_ || &user == owner_.get() || capture != 0)) {
     return ahead;
   }
   std::copy_if(uses_.begin(), uses_.end(), std::back_inserter(ahead),

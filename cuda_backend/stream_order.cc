@@ -60,10 +60,9 @@ absl::Status OrderBehind(const SharedBuffer::Use& use, CudaStream& stream,
     }
     const absl::Status ticked = clock.Tick();
     if (KindOf(ticked) == ErrorKind::kUnavailable) {
-      // Nothing else reaches the stream of a thread that has exited.
-      const Context& context = other->context();
+      const std::shared_ptr<Stream> keep = clock.stream();
       lock.unlock();
-      return DrainContext(context);
+      return other->WaitForExitedThread();
     }
     STOWAGE_RETURN_IF_ERROR(ticked);
   }

@@ -180,8 +180,10 @@ bool Ledger::ReleaseOldestPending() {
   std::pop_heap(pending_.begin(), pending_.end(), younger);
   ReleaseOrCool(pending_.Pop());
   --heaped_;
-  // No Flush may ever come. One that does reports a failure that lasts.
-  if (arena_->NeedsUpkeep()) pool_->Upkeep(*arena_).IgnoreError();
+  // No Flush may ever come to empty the log. One that does reports a failure.
+  if (arena_->clock().logs_frees() && arena_->NeedsUpkeep()) {
+    pool_->Upkeep(*arena_).IgnoreError();
+  }
   return true;
 }
 

@@ -111,7 +111,7 @@ void Arena::FreeOutsideHeaps(uint64_t address, uint64_t size) {
     Uncount(size, LentSize(size));
     usage_.lent.Subtract(LentSize(size));
     if (clock_.logs_frees()) clock_.DemandTick();
-    lent.mapped()->TakeBack(address, clock_.NextFence());
+    lent.mapped()->TakeBack(address, clock_.NextFenceHolding(size));
     return;
   }
   const uint64_t padded = PaddedSize(size);

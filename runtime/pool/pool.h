@@ -285,7 +285,7 @@ class Pool : public MemoryPool, public std::enable_shared_from_this<Pool> {
   absl::Status ForceRetirees(Arena& caller);
   absl::StatusOr<bool> Force(const Retiree& retiree, Arena& caller);
   void SendToLimbo(FencePtr fence, std::vector<Range> ranges);
-  void SendFencedToLimbo(Arena& arena);
+  void TickWithDrain(Arena& arena);
   void RenewDrainFence();
   static std::vector<Range> RemoveAll(Arena& arena);
 

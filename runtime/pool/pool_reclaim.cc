@@ -64,12 +64,16 @@ void Pool::SendToLimbo(FencePtr fence, std::vector<Range> ranges) {
   }
 }
 
-// For an arena whose stream can no longer be fenced: saves what it can from the
-// wait for a drain.
-void Pool::SendFencedToLimbo(Arena& arena) {
-  if (!arena.cools() && !arena.clock().logs_frees()) return;
-  SendToLimbo(arena.cools() ? nullptr : arena.clock().last_fence(),
-              arena.RemoveFenced(kMinAlignment, true));
+// For an arena whose stream can no longer be fenced. Only what no earlier fence
+// covers has to wait for a drain.
+void Pool::TickWithDrain(Arena& arena) {
+  StreamClock& clock = arena.clock();
+  if (arena.cools() || clock.logs_frees()) {
+    SendToLimbo(arena.cools() ? nullptr : clock.last_fence(),
+                arena.RemoveFenced(kMinAlignment, true));
+  }
+  stranded_bytes_ += clock.held_up();
+  clock.TickWith(drain_event_);
 }
 
 bool Pool::SettlePassed() {
@@ -91,8 +95,7 @@ void Pool::CloseArena(Arena& arena) {
   StreamClock& clock = arena.clock();
   if (clock.reach() == Reach::kNever) return;
   if (clock.reach() == Reach::kOwnCalls || !clock.Tick().ok()) {
-    SendFencedToLimbo(arena);
-    clock.TickWith(drain_event_);
+    TickWithDrain(arena);
   }
   member.gate.Add(clock.last_fence());
   SendToLimbo(clock.last_fence(), RemoveAll(arena));
@@ -103,8 +106,7 @@ void Pool::RestartArena(Arena& arena, std::shared_ptr<Stream> stream) {
   const std::lock_guard lock(mutex_);
   const std::lock_guard arena_lock(arena.lock());
   StreamClock& clock = arena.clock();
-  SendFencedToLimbo(arena);
-  clock.TickWith(drain_event_);
+  TickWithDrain(arena);
   SendToLimbo(drain_fence_, RemoveAll(arena));
   clock.Restart(std::move(stream));
   LimitTail(arena);
@@ -230,7 +232,13 @@ absl::StatusOr<bool> Pool::Force(const Retiree& retiree, Arena& caller) {
 
 // The pool would otherwise fill the device, and then wait all the same.
 absl::Status Pool::DrainIfMuchIsStranded(std::unique_lock<std::mutex>& lock) {
-  return stranded_bytes_ > std::max(kLeastStrandedForDrain, demand_ / 4)
+  uint64_t stranded = stranded_bytes_;
+  for (const Member& member : members_) {
+    // Its stream may never be passed again.
+    const StreamClock& clock = member.arena->clock();
+    if (clock.reach() == Reach::kOwnCalls) stranded += clock.held_up();
+  }
+  return stranded > std::max(kLeastStrandedForDrain, demand_ / 4)
              ? Drain(lock)
              : absl::OkStatus();
 }

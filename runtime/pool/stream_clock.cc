@@ -59,6 +59,7 @@ void StreamClock::TickWith(std::shared_ptr<Event> event) {
   next_fence_->SetEvent(std::move(event));
   last_fence_ = std::exchange(next_fence_, nullptr);
   awaited_.store(false, kRelaxed);
+  held_up_.Set(0);
   unfenced_.clear();
   unfenced_bytes_ = 0;
 }

@@ -11,6 +11,7 @@
 #include "absl/status/status.h"
 #include "stowage/runtime/pool/fence.h"
 #include "stowage/runtime/pool/range.h"
+#include "stowage/runtime/pool/usage.h"
 
 namespace stowage {
 
@@ -40,6 +41,13 @@ class StreamClock {
 
   // A fence behind the work queued so far. It has no event until Tick.
   FencePtr NextFence();
+  // The same for a fence that keeps `bytes` out of every heap meanwhile.
+  FencePtr NextFenceHolding(uint64_t bytes) {
+    held_up_.Add(bytes);
+    return NextFence();
+  }
+  // The sum of those since the last tick. Needs no lock.
+  uint64_t held_up() const { return held_up_.get(); }
   // Whether such a fence is out. Needs no lock.
   bool awaited() const { return awaited_.load(std::memory_order_relaxed); }
 
@@ -116,6 +124,7 @@ class StreamClock {
   uint64_t ticks_per_doubling_ = kQuickDoubling;
   std::atomic<uint64_t> key_;
   std::atomic<bool> awaited_{false};
+  Counter held_up_;
   std::shared_ptr<Stream> stream_;
   FencePtr next_fence_;
   FencePtr last_fence_;

@@ -116,7 +116,7 @@ TEST_F(Sharing, FreedImportsDoNotPileUpOnADefaultStream) {
     SynchronizeDevices();
     ASSERT_OK(ImportBuffer(*importer, exporter.Offer(buffer).ticket));
   }
-  EXPECT_LE(CurrentUsage().mapped_bytes, before + 2 * kPageSize);
+  EXPECT_LE(CurrentUsage().mapped_bytes, before + 3 * kPageSize);
 }
 
 TEST_F(Sharing, APeerDeviceCanBorrowAnImport) {

@@ -127,6 +127,18 @@ TEST_P(Handles, ABorrowerWaitsForEachReplayOnABufferThatIsKeptInPlace) {
   Synchronize(borrower.stream());
 }
 
+TEST_P(Handles, ABorrowerThatHasWaitedPutsNoWaitsInItsGraph) {
+  Client owner = NewClient();
+  Client borrower = NewClient();
+  const Buffer weights = owner.NewFilled(kSmall);
+  borrower.Verify(weights);
+  const int64_t waits = CallCount(DriverCall::kStreamWaitEvent);
+  TestGraph graph(borrower.stream());
+  for (int i = 0; i < 3; ++i) borrower.Verify(weights);
+  ASSERT_CUDA(graph.End());
+  EXPECT_EQ(CallCount(DriverCall::kStreamWaitEvent), waits);
+}
+
 TEST_P(Handles, ABindingOfAnEndedBorrowStaysStaleThroughTheNext) {
   Client owner = NewClient();
   Client borrower = NewClient();

@@ -62,6 +62,20 @@ TEST_P(Handles, ABorrowerThatEndedInACaptureCostsOneWaitForTheDevice) {
   EXPECT_EQ(HostWaitCount(), waits);
 }
 
+TEST_P(Handles, AnOwnerWhoseThreadHasExitedCostsOneWaitForTheDevice) {
+  std::optional<Client> loader;
+  Buffer weights;
+  std::thread([&] {
+    loader.emplace(device_, interface(), CU_STREAM_PER_THREAD);
+    loader->FallBehind();
+    weights = loader->NewFilled(kSmall);
+  }).join();
+  std::array<Client, 2> users = {NewClient(), NewClient()};
+  const int64_t waits = HostWaitCount();
+  for (int round = 0; round < 4; ++round) users[round % 2].Verify(weights);
+  EXPECT_EQ(HostWaitCount() - waits, 1);
+}
+
 TEST_P(Handles, StoragesOfExitedThreadsLeaveNothingThatTheyHadFlushed) {
   STOWAGE_REQUIRE_VIRTUAL_MEMORY();
   const int64_t waits = HostWaitCount();
@@ -91,6 +105,36 @@ TEST_P(Pointers, WhatDestroyedStreamsStrandIsBounded) {
     EXPECT_LE(pool().statistics().peak_held_bytes, 20 * kLarge);
   }
   EXPECT_LE(HostWaitCount() - waits, 10);
+}
+
+TEST_P(Pointers, GraphResultsThatAnotherStreamFreesAreBounded) {
+  STOWAGE_REQUIRE_FAKE();
+  Client capturer = NewClient();
+  Client runner = NewClient();
+  for (int round = 0; round < 100; ++round) {
+    {
+      TestGraph graph(capturer.stream());
+      const Buffer result = capturer.NewFilled(kLarge);
+      ASSERT_CUDA(graph.End());
+      graph.Launch(runner.stream());
+      runner.Free(result);
+    }
+    fake::FinishAllWork();
+  }
+  EXPECT_LE(pool().statistics().peak_held_bytes, 20 * kLarge);
+}
+
+TEST_P(Pointers, PlacedBuffersOfDestroyedStreamsAreBounded) {
+  STOWAGE_REQUIRE_VIRTUAL_MEMORY();
+  const TestStream consumer;
+  for (int request = 0; request < 50; ++request) {
+    ASSERT_OK_AND_ASSIGN(
+        const CUdeviceptr pointer,
+        device_->Malloc(kLarge, TestStream().handle, {.shareable = true}));
+    ASSERT_OK(device_->Free(pointer, consumer.handle));
+    SynchronizeDevices();
+    ASSERT_LE(pool().statistics().held_bytes, 24 * kLarge);
+  }
 }
 
 TEST_P(Pointers, PlacedBuffersThatAnotherStreamFreesDoNotPileUp) {
@@ -152,6 +196,7 @@ TEST_P(EitherInterface, AGraphGroupEndsWithItsStreamOrThread) {
     }
     EXPECT_GE(HeldAfterTrim(), before + 2 * kLarge) << per_thread;
     for (std::optional<TestGraph>& graph : graphs) graph.reset();
+    SynchronizeDevices();
     ExpectAllMemoryToReturn();
   }
 }
