@@ -73,23 +73,26 @@ Pool::Provided PagePool::ProvideCheaply(const Request& request) {
   return GrowAndPlace(request, site);
 }
 
-// Prefers memory that no large block could want, because a small heap keeps
-// what it gets, and would split a large run for good.
+// A small heap keeps what it gets, and so pins any large page that it has a
+// part of. It takes such a part last, and then one that no large block could
+// want.
 Pool::Provided PagePool::ProvideSmallCheaply(const Request& request) {
   Arena& arena = request.arena;
   Heap& heap = arena.small().heap();
   const uint64_t padded = arena.PaddedSize(request.size);
   const uint64_t step = SmallHeapStep(heap.size());
-  if (const BlockId id = settled_small_.Find(padded); id != kNoBlock) {
-    const Range spare = settled_small_.range(id).AlignedTo(arena.alignment());
-    if (spare.size() >= padded) {
-      // Doubling, so that a heap that was harvested is soon whole again.
-      const Range taken =
-          spare.Front(std::max(step, RoundDown(heap.size(), kGranule)));
-      heap.Add(settled_small_.Remove(settled_small_.Carve(id, taken)));
-      return TryArena(arena, request.size);
-    }
-  }
+  const auto take_from = [&](Heap& settled, uint64_t less_than) {
+    const BlockId id = settled.Find(padded);
+    if (id == kNoBlock) return false;
+    const Range spare = settled.range(id).AlignedTo(arena.alignment());
+    if (spare.size() < padded || spare.size() >= less_than) return false;
+    // Doubling, so that a heap that was harvested is soon whole again.
+    const Range taken =
+        spare.Front(std::max(step, RoundDown(heap.size(), kGranule)));
+    heap.Add(settled.Remove(settled.Carve(id, taken)));
+    return true;
+  };
+  if (take_from(settled_small_, kNoLimit)) return TryArena(arena, request.size);
   // Heaps that are a trifle of the pool may take it a little past its budget.
   const uint64_t allowance = small_heap_allowance();
   if (WithinBudget(step) ||
@@ -97,7 +100,7 @@ Pool::Provided PagePool::ProvideSmallCheaply(const Request& request) {
     Provided grown = GrowAndPlace(request, SiteForSmallHeap(step));
     if (Done(grown)) return grown;
   }
-  arena.small().EmptyCache();
+  if (!take_from(settled_large_, kGranule)) arena.small().EmptyCache();
   if (auto placed = TryArena(arena, request.size)) return placed;
   return PlaceInFreeMemory(request);
 }
