@@ -165,7 +165,7 @@ def describe(result: Result, stock: Result) -> str:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--jobs", nargs="+", choices=JOBS, default=JOBS)
-    parser.add_argument("--rounds", type=int, default=12, help="how many to time")
+    parser.add_argument("--rounds", type=int, default=24, help="how many to time")
     parser.add_argument("--json", type=Path, help="where to write every round's time too")
     options = parser.parse_args()
     if options.rounds < 1:
